@@ -1,0 +1,54 @@
+"""The one rule for action bounds.
+
+A policy samples in the env's units. The env is given the sample clamped to the spec's bounds,
+while the rollout keeps the sample itself, which is what its log-probability belongs to.
+"""
+
+import torch
+from torch import Tensor, nn
+from torchrl.data import Bounded, TensorSpec
+
+# Some simulators spell "no bound" as the largest float.
+_UNBOUNDED_BEYOND = 1e6
+
+
+class ActionBounds(nn.Module):
+    """The bounds of one env's continuous action.
+
+    Args:
+        spec: The action spec. Any that is not `Bounded` has infinite bounds.
+        batch_dims: How many leading dimensions of `spec` count envs.
+
+    Attributes:
+        low: Lower bounds, possibly infinite.
+        high: Upper bounds, possibly infinite.
+        finite: Where both bounds are finite.
+        center: The middle of a finite range, otherwise the allowed value nearest to 0.
+        radius: Half the width of a finite range, otherwise 1.
+    """
+
+    low: Tensor
+    high: Tensor
+    finite: Tensor
+    center: Tensor
+    radius: Tensor
+
+    def __init__(self, spec: TensorSpec, batch_dims: int = 0) -> None:
+        super().__init__()
+        first = (0,) * batch_dims
+        if isinstance(spec, Bounded):
+            low, high = spec.low[first].float().clone(), spec.high[first].float().clone()
+        else:
+            high = torch.full(spec.shape[batch_dims:], torch.inf, device=spec.device)
+            low = -high
+        finite = (low > -_UNBOUNDED_BEYOND) & (high < _UNBOUNDED_BEYOND)
+        center = torch.where(finite, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
+        self.register_buffer("low", low)
+        self.register_buffer("high", high)
+        self.register_buffer("finite", finite)
+        self.register_buffer("center", center)
+        self.register_buffer("radius", torch.where(finite & (high > low), (high - low) / 2, 1.0))
+
+    def forward(self, action: Tensor) -> Tensor:
+        """Return what the env is given for `action`. It is always a new tensor."""
+        return action.clamp(self.low, self.high) if action.is_floating_point() else action.clone()

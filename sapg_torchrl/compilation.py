@@ -1,0 +1,49 @@
+"""The only place that calls `torch.compile`."""
+
+import functools
+import importlib.util
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+
+logger = logging.getLogger(__name__)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def missing_compiler(device: torch.device) -> str | None:
+    """Return what `torch.compile` lacks on this kind of device, or None if it can run."""
+    if device.type == "cuda" and importlib.util.find_spec("triton") is None:
+        return "Triton (pip install triton)"
+    default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    compiler = os.environ.get("CXX", default)
+    if shutil.which(compiler) is None:
+        return f"a C++ compiler (install {compiler}, or name another in CXX)"
+    return None
+
+
+@functools.cache
+def _warn_once(missing: str) -> None:
+    logger.warning("Running eagerly, which is slower: compilation needs %s.", missing)
+
+
+def maybe_compile(function: Function, device: torch.device, *, enabled: bool) -> Function:
+    """Compile `function` for static shapes, if that is asked for and possible.
+
+    Random numbers come from PyTorch's own kernels, so a seed gives the same samples as it does
+    eagerly. A missing compiler is reported once a process.
+    """
+    if not enabled:
+        return function
+    if missing := missing_compiler(device):
+        _warn_once(missing)
+        return function
+    compiled = torch.compile(
+        function, dynamic=False, isolate_recompiles=True, options={"fallback_random": True}
+    )
+    return cast(Function, compiled)

@@ -1,0 +1,223 @@
+"""The base class for batched simulators that reset their own envs."""
+
+import abc
+import enum
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
+from torchrl.envs import EnvBase
+
+from sapg_torchrl import keys
+from sapg_torchrl.actions import ActionBounds
+from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.rows import finite_rows, where_rows
+
+Array = Tensor | np.ndarray
+Observation = Array | Mapping[str, Array]
+"""One array `[N, ...]`, which is filed under "observation", or several by name."""
+
+
+class ResetStyle(enum.Enum):
+    """When a simulator resets an env whose episode has ended."""
+
+    SAME_STEP = "same_step"
+    """The ending step returns the next episode's first observation."""
+
+    NEXT_STEP = "next_step"
+    """The ending step returns the final observation; the step after it is a filler."""
+
+
+class SimulatorStep(NamedTuple):
+    """What one step of a simulator returned. The arrays may be buffers that it overwrites later.
+
+    Attributes:
+        observation: As the simulator gave it.
+        reward: `[N]`.
+        terminated: `[N]`, the episode reached a terminal state. It wins over `truncated`.
+        truncated: `[N]`, the episode ran out of time.
+        final_observation: `SAME_STEP` only, all N rows; those of ended episodes are read. If it
+            is None or not finite, the observation before the step stands in.
+        successes: `[N]`, the goals reached in the episode; those of ended episodes are read.
+    """
+
+    observation: Observation
+    reward: Array
+    terminated: Array
+    truncated: Array
+    final_observation: Observation | None = None
+    successes: Array | None = None
+
+
+class SimulatorEnv(EnvBase):
+    """An `EnvBase` over a batched simulator that resets finished envs by itself.
+
+    A subclass implements `_restart`, `_advance` and `_set_seed`. Whatever the reset style,
+    users of the env then see that:
+
+    - `("next", "observation")` of an ending step is the episode's final observation;
+    - a filler step has `("next", "valid")` false, no reward and no done flag;
+    - `"is_init"` is set on the first real observation of each episode;
+    - outputs are copies, and the simulator gets its own copy of the action, clamped to the spec.
+
+    Args:
+        num_envs: The batch size N.
+        observation_spec: The spec of one env's observation, or a flat `Composite` of several.
+        action_spec: The spec of one env's action.
+        reset_style: When the simulator resets.
+        device: Where outputs go, and where `_advance` gets its action.
+        counts_successes: Whether steps carry `successes`.
+    """
+
+    def __init__(
+        self,
+        *,
+        num_envs: int,
+        observation_spec: TensorSpec,
+        action_spec: TensorSpec,
+        reset_style: ResetStyle,
+        device: torch.device | str = "cpu",
+        counts_successes: bool = False,
+    ) -> None:
+        require(num_envs >= 1, f"num_envs must be at least 1, not {num_envs}.")
+        super().__init__(batch_size=[num_envs], device=device)
+        self.num_envs = num_envs
+        self.reset_style = reset_style
+        if not isinstance(observation_spec, Composite):
+            observation_spec = Composite({keys.OBSERVATION: observation_spec})
+        self._dtypes = {name: spec.dtype for name, spec in observation_spec.items()}
+
+        flag = Categorical(2, (1,), dtype=torch.bool)
+        info = dict.fromkeys((keys.IS_INIT, keys.VALID, keys.FINAL_LOST), flag)
+        if counts_successes:
+            info[keys.SUCCESSES] = Unbounded((1,))
+        self._info_keys = tuple(info)
+        self.observation_spec = self._batched({**dict(observation_spec.items()), **info})
+        self.full_action_spec = self._batched({"action": action_spec})
+        self.full_reward_spec = self._batched({"reward": Unbounded((1,))})
+        self.full_done_spec = self._batched(
+            dict.fromkeys(("done", "terminated", "truncated"), flag)
+        )
+
+        self._bounds = ActionBounds(action_spec).to(self.device)
+        self._latest: dict[str, Tensor] = {}
+        self._ended = self._flags(False)
+        self.is_closed = False
+
+    @abc.abstractmethod
+    def _restart(self) -> Observation:
+        """Start a new episode in every env and return the first observations."""
+
+    @abc.abstractmethod
+    def _advance(self, action: Tensor) -> SimulatorStep:
+        """Step every env once."""
+
+    def metrics(self) -> Mapping[str, float | Tensor]:
+        """Return scalars for the log, such as reward terms. Called once an iteration."""
+        return {}
+
+    def curriculum(self) -> dict[str, float]:
+        """Return the task's present difficulty. It is logged and kept in checkpoints."""
+        return {}
+
+    def set_curriculum(self, state: Mapping[str, float]) -> None:
+        """Go back to a difficulty that `curriculum` returned."""
+
+    def render(self) -> np.ndarray:
+        """Return a picture of env 0: uint8 `[height, width, 3]`."""
+        raise UsageError(f"{type(self).__name__} cannot draw itself.")
+
+    @property
+    def render_fps(self) -> float:
+        """The steps a second at which pictures play in real time."""
+        return 30.0
+
+    def step_and_maybe_reset(
+        self, tensordict: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        """Do what `EnvBase`'s does, without reading a done flag back to the host."""
+        tensordict = self.step(tensordict)
+        following = self.step_mdp(tensordict)
+        done = following["done"]
+        fresh = self._episode_start()
+        for name in self._info_keys:
+            fresh[name] = torch.where(done, fresh[name], following[name])
+        return tensordict, following.update(fresh)
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        step = self._advance(self._bounds(tensordict["action"]))
+        before, self._latest = self._latest, self._copy(step.observation)
+        filler = self._ended if self.reset_style is ResetStyle.NEXT_STEP else self._flags(False)
+        terminated = self._column(step.terminated, torch.bool)
+        self._ended = terminated | self._column(step.truncated, torch.bool)
+
+        valid = ~filler
+        done = self._ended & valid
+        out = {
+            "reward": torch.where(valid, self._column(step.reward, torch.float32), 0.0),
+            "done": done,
+            "terminated": done & terminated,
+            "truncated": done & ~terminated,
+            keys.IS_INIT: filler,
+            keys.VALID: valid,
+            **self._reached(before, step.final_observation, done),
+        }
+        if step.successes is not None:
+            out[keys.SUCCESSES] = self._column(step.successes, torch.float32).clone()
+        return TensorDict(out, self.batch_size, device=self.device)
+
+    def _reached(
+        self, before: dict[str, Tensor], final: Observation | None, done: Tensor
+    ) -> dict[str, Tensor]:
+        """Return the observations that a step led to within the episode, and where one is lost."""
+        if self.reset_style is ResetStyle.NEXT_STEP:
+            return {**self._copy(self._latest), keys.FINAL_LOST: self._flags(False)}
+        if final is None:
+            last, lost = before, done.clone()
+        else:
+            given = self._copy(final)
+            lost = done & ~finite_rows(given.values())
+            last = {name: where_rows(lost, before[name], given[name]) for name in given}
+        reached = {name: where_rows(done, last[name], self._latest[name]) for name in last}
+        return {**reached, keys.FINAL_LOST: lost}
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
+        wanted = None if tensordict is None else tensordict.get("_reset", None)
+        if wanted is None or not self._latest or (wanted.view(-1, 1) & ~self._ended).any():
+            require(
+                wanted is None or bool(wanted.all()),
+                f"{type(self).__name__} resets its envs itself and cannot end some episodes "
+                "early. Set the simulator's own time limit, not a transform's.",
+            )
+            self._latest = self._copy(self._restart())
+            self._ended = self._flags(False)
+        return TensorDict(self._episode_start(), self.batch_size, device=self.device)
+
+    def _episode_start(self) -> dict[str, Tensor]:
+        """Return the latest observations, flagged as if every env had just been reset."""
+        start = self._copy(self._latest)
+        start |= {name: self._flags(True) for name in (keys.IS_INIT, keys.VALID)}
+        start |= {name: self._flags(False) for name in (keys.FINAL_LOST, *self.done_keys)}
+        if keys.SUCCESSES in self._info_keys:
+            start[keys.SUCCESSES] = torch.zeros(self.num_envs, 1, device=self.device)
+        return start
+
+    def _copy(self, observation: Observation) -> dict[str, Tensor]:
+        named = observation if isinstance(observation, Mapping) else {keys.OBSERVATION: observation}
+        return {
+            name: torch.as_tensor(named[name]).to(self.device, dtype, copy=True)
+            for name, dtype in self._dtypes.items()
+        }
+
+    def _column(self, values: Array, dtype: torch.dtype) -> Tensor:
+        return torch.as_tensor(values).to(self.device, dtype).reshape(self.num_envs, 1)
+
+    def _flags(self, value: bool) -> Tensor:
+        return torch.full((self.num_envs, 1), value, device=self.device)
+
+    def _batched(self, specs: Mapping[str, TensorSpec]) -> Composite:
+        return Composite(dict(specs)).to(self.device).expand(self.num_envs).clone()
