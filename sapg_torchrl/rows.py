@@ -16,6 +16,6 @@ def where_rows(flag: Tensor, chosen: Tensor | float, other: Tensor) -> Tensor:
 
 def finite_rows(tensors: Iterable[Tensor]) -> Tensor:
     """Return `[N, 1]`: the rows that are finite in every one of the `[N, ...]` tensors."""
-    # x * 0 is NaN just where x is not finite, and summing it is far cheaper than isfinite().all().
-    sums = [(x.reshape(len(x), -1) * 0).sum(-1, keepdim=True) for x in tensors]
-    return ~functools.reduce(operator.add, sums).isnan()
+    # One bad number spoils the sum, and a sum is far cheaper than isfinite().all().
+    sums = [x.reshape(len(x), -1).sum(-1, keepdim=True, dtype=torch.float32) for x in tensors]
+    return functools.reduce(operator.add, sums).isfinite()
