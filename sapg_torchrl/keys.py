@@ -1,5 +1,9 @@
 """The TensorDict keys that the parts share, beyond TorchRL's action, reward and done flags."""
 
+from collections.abc import Iterable
+
+from tensordict import NestedKey
+
 OBSERVATION = "observation"
 
 CRITIC_OBSERVATION = "critic_observation"
@@ -22,3 +26,9 @@ FINAL_LOST = "final_observation_lost"
 
 SUCCESSES = "successes"
 """float `[..., 1]` under "next": goals reached so far in the episode, read when it ends."""
+
+
+def carried(out_keys: Iterable[NestedKey]) -> list[NestedKey]:
+    """Return the recurrent state among a policy's outputs: each `key` of a `("next", key)`."""
+    nested = [key for key in out_keys if isinstance(key, tuple) and key[0] == "next"]
+    return [key[1] if len(key) == 2 else key[1:] for key in nested]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
@@ -18,8 +18,8 @@ from sapg_torchrl.errors import UsageError, require
 from sapg_torchrl.rows import finite_rows, where_rows
 
 Array = Tensor | np.ndarray
-Observation = Array | Mapping[str, Array]
-"""One array `[N, ...]`, which is filed under "observation", or several by name."""
+Observation = Array | Mapping[str, Any]
+"""One array `[N, ...]`, which is filed under "observation", or a nested mapping of several."""
 
 
 class ResetStyle(enum.Enum):
@@ -66,7 +66,7 @@ class SimulatorEnv(EnvBase):
 
     Args:
         num_envs: The batch size N.
-        observation_spec: The spec of one env's observation, or a flat `Composite` of several.
+        observation_spec: The spec of one env's observation, or a `Composite` of several.
         action_spec: The spec of one env's action.
         reset_style: When the simulator resets.
         device: Where outputs go, and where `_advance` gets its action.
@@ -89,7 +89,7 @@ class SimulatorEnv(EnvBase):
         self.reset_style = reset_style
         if not isinstance(observation_spec, Composite):
             observation_spec = Composite({keys.OBSERVATION: observation_spec})
-        self._dtypes = {name: spec.dtype for name, spec in observation_spec.items()}
+        self._dtypes = {name: spec.dtype for name, spec in observation_spec.items(True, True)}
 
         flag = Categorical(2, (1,), dtype=torch.bool)
         info = dict.fromkeys((keys.IS_INIT, keys.VALID, keys.FINAL_LOST), flag)
@@ -104,7 +104,7 @@ class SimulatorEnv(EnvBase):
         )
 
         self._bounds = ActionBounds(action_spec).to(self.device)
-        self._latest: dict[str, Tensor] = {}
+        self._latest: dict[NestedKey, Tensor] = {}
         self._ended = self._flags(False)
         self.is_closed = False
 
@@ -171,8 +171,8 @@ class SimulatorEnv(EnvBase):
         return TensorDict(out, self.batch_size, device=self.device)
 
     def _reached(
-        self, before: dict[str, Tensor], final: Observation | None, done: Tensor
-    ) -> dict[str, Tensor]:
+        self, before: dict[NestedKey, Tensor], final: Observation | None, done: Tensor
+    ) -> dict[NestedKey, Tensor]:
         """Return the observations that a step led to within the episode, and where one is lost."""
         if self.reset_style is ResetStyle.NEXT_STEP:
             return {**self._copy(self._latest), keys.FINAL_LOST: self._flags(False)}
@@ -197,7 +197,7 @@ class SimulatorEnv(EnvBase):
             self._ended = self._flags(False)
         return TensorDict(self._episode_start(), self.batch_size, device=self.device)
 
-    def _episode_start(self) -> dict[str, Tensor]:
+    def _episode_start(self) -> dict[NestedKey, Tensor]:
         """Return the latest observations, flagged as if every env had just been reset."""
         start = self._copy(self._latest)
         start |= {name: self._flags(True) for name in (keys.IS_INIT, keys.VALID)}
@@ -206,10 +206,10 @@ class SimulatorEnv(EnvBase):
             start[keys.SUCCESSES] = torch.zeros(self.num_envs, 1, device=self.device)
         return start
 
-    def _copy(self, observation: Observation) -> dict[str, Tensor]:
+    def _copy(self, observation: Observation) -> dict[NestedKey, Tensor]:
         named = observation if isinstance(observation, Mapping) else {keys.OBSERVATION: observation}
         return {
-            name: torch.as_tensor(named[name]).to(self.device, dtype, copy=True)
+            name: torch.as_tensor(_look_up(named, name)).to(self.device, dtype, copy=True)
             for name, dtype in self._dtypes.items()
         }
 
@@ -221,3 +221,11 @@ class SimulatorEnv(EnvBase):
 
     def _batched(self, specs: Mapping[str, TensorSpec]) -> Composite:
         return Composite(dict(specs)).to(self.device).expand(self.num_envs).clone()
+
+
+def _look_up(named: Any, key: NestedKey) -> Array:
+    if key in named:
+        return named[key]
+    for part in (key,) if isinstance(key, str) else key:
+        named = named[part]
+    return named

@@ -1,0 +1,4 @@
+# @package _global_
+num_blocks: 6
+algo:
+  name: sapg

@@ -1,0 +1,28 @@
+# Types and defaults are in sapg_torchrl/app/schema.py. A task's preset overrides them, and the
+# command line overrides the preset.
+defaults:
+  - schema
+  - algo: sapg
+  - task: PlanarRegrasp
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+  - _self_
+
+# The trainer makes its own run folder, so Hydra writes nothing.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: runs
+    subdir: .
+  help:
+    template: |
+      usage: sapg train [key=value ...]
+
+      Presets, chosen as in task=PlanarThrow algo=ppo:
+
+      $APP_CONFIG_GROUPS
+      Options, with their values under the chosen presets:
+
+      $CONFIG

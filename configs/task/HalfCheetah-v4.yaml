@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - envpool
+
+task:
+  id: HalfCheetah-v4

@@ -1,0 +1,10 @@
+# @package _global_
+task:
+  simulator: planar
+  id: PlanarRegrasp
+num_envs: 3072
+max_frames: 1.2e7
+algo:
+  epochs: 2
+  minibatches: 8
+  form: reference

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - PlanarRegrasp
+
+task:
+  id: PlanarRegraspHard
+max_frames: 2e7

@@ -1,0 +1,6 @@
+# @package _global_
+# Your own EnvBase: add task.factory=package.module.function.
+task:
+  simulator: custom
+algo:
+  form: reference

@@ -1,0 +1,16 @@
+# @package _global_
+# Any Gymnasium env: add task.id=ID.
+task:
+  simulator: gymnasium
+num_envs: 96
+max_frames: 1e6
+algo:
+  horizon: 32
+  epochs: 5
+  minibatches: 4
+  form: reference
+  target_kl: 0.008
+  max_lr: 1e-3
+model:
+  mlp: [64, 64]
+  separate_critic: true

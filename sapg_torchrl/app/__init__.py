@@ -1,0 +1,1 @@
+"""The `sapg` command: the only code that knows about Hydra and the config tree."""

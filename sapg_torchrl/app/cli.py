@@ -1,0 +1,79 @@
+"""The `sapg` command. PyTorch is imported only once the arguments have been read."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+
+from sapg_torchrl import __version__
+from sapg_torchrl.app.parsing import key_of, run_with_hydra
+from sapg_torchrl.app.schema import TrainConfig
+from sapg_torchrl.errors import UsageError, require, suggest
+
+USAGE = """usage: sapg COMMAND [key=value ...]
+
+  train   Train a policy, or continue the run in run_dir
+  play    Evaluate a checkpoint
+  doctor  Check the device, the compiler and the simulators
+
+sapg COMMAND --help lists a command's options."""
+
+
+def _train_job(config: TrainConfig, named: set[str]) -> None:
+    from sapg_torchrl.app.train import train
+
+    train(config, named)
+
+
+def _train(arguments: Sequence[str]) -> None:
+    # test=True is how IsaacGymEnvs spells play.
+    tests = [word.partition("=")[2].lower() for word in arguments if key_of(word) == "test"]
+    require(set(tests) <= {"true", "false"}, "test must be true or false.")
+    rest = [word for word in arguments if key_of(word) != "test"]
+    if tests[-1:] == ["true"]:
+        _play(rest)
+    else:
+        run_with_hydra(_train_job, rest)
+
+
+def _play(arguments: Sequence[str]) -> None:
+    from sapg_torchrl.app.play import play
+
+    play(arguments)
+
+
+def _doctor(arguments: Sequence[str]) -> None:
+    from sapg_torchrl.app.doctor import doctor
+
+    doctor(arguments)
+
+
+COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
+    "train": _train,
+    "play": _play,
+    "doctor": _doctor,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a command. A user's mistake ends in a short message and exit status 2."""
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(__version__ if command == "--version" else USAGE)
+        return
+    logger, handler = logging.getLogger("sapg_torchrl"), logging.StreamHandler()
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    try:
+        require(
+            command in COMMANDS,
+            f"There is no command {command!r}.{suggest(command, COMMANDS)}\n{USAGE}",
+        )
+        COMMANDS[command](arguments)
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        raise SystemExit(130) from None
+    finally:
+        logger.handlers, logger.propagate = [], True

@@ -1,0 +1,122 @@
+"""Where metrics are shown while a run goes on: the progress bar, wandb and TensorBoard."""
+
+import contextlib
+import dataclasses
+import logging
+import netrc
+import os
+import sys
+from collections.abc import Callable, Iterator
+from urllib.parse import urlsplit
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from sapg_torchrl.app.schema import TrainConfig
+from sapg_torchrl.errors import UsageError, import_extra
+from sapg_torchrl.training.run_folder import RunFolder
+from sapg_torchrl.training.trainer import Metrics
+
+logger = logging.getLogger(__name__)
+
+Sink = Callable[[Metrics], None]
+
+
+def check_installed(config: TrainConfig) -> None:
+    """Refuse a logger whose package is missing."""
+    if config.logger != "none":
+        import_extra(config.logger, config.logger)
+
+
+@contextlib.contextmanager
+def progress_bar(frames: int, total: int) -> Iterator[Sink]:
+    """Show the leader's scores, the speed and the time left."""
+    bar = tqdm(
+        initial=frames,
+        total=total,
+        unit_scale=True,
+        dynamic_ncols=True,
+        bar_format="{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} frames{postfix}",
+        # A cluster's log file should not get a line for every iteration.
+        mininterval=0.1 if sys.stderr.isatty() else 10,
+        miniters=1,
+    )
+    speeds: list[float] = []
+
+    def show(metrics: Metrics) -> None:
+        speeds[:] = [*speeds[-8:], metrics["fps"] or 0.0]
+        # The median leaves out iterations that compiled.
+        fps, done = sorted(speeds)[len(speeds) // 2], int(metrics["frames"] or 0)
+        scores = [
+            f"{name} {'-' if metrics[name] is None else format(metrics[name], '.5g')}"
+            for name in ("return", "successes")
+            if name in metrics
+        ]
+        left = tqdm.format_interval(max(total - done, 0) / fps)
+        bar.set_postfix_str(", ".join([*scores, f"{fps:,.0f} fps", f"{left} left"]), refresh=False)
+        bar.update(min(done, total) - bar.n)
+
+    with bar, logging_redirect_tqdm([logging.getLogger("sapg_torchrl")]):
+        yield show
+
+
+@contextlib.contextmanager
+def dashboard(config: TrainConfig, folder: RunFolder, frames: int) -> Iterator[Sink]:
+    """Open the logger that the config names, for a run that is `frames` in."""
+    if config.logger == "none":
+        yield lambda metrics: None
+        return
+    opener = {"wandb": _wandb, "tensorboard": _tensorboard}[config.logger]
+    with opener(config, folder, frames) as log:
+        yield lambda metrics: log({name: x for name, x in metrics.items() if x is not None})
+
+
+@contextlib.contextmanager
+def _tensorboard(config: TrainConfig, folder: RunFolder, frames: int) -> Iterator[Sink]:
+    tensorboard = import_extra("torch.utils.tensorboard", "tensorboard")
+    # purge_step hides what an earlier process logged after the checkpoint.
+    with tensorboard.SummaryWriter(folder.path / "tensorboard", purge_step=frames + 1) as writer:
+
+        def log(metrics: Metrics) -> None:
+            for name, value in metrics.items():
+                writer.add_scalar(name, value, metrics["frames"])
+
+        yield log
+
+
+@contextlib.contextmanager
+def _wandb(config: TrainConfig, folder: RunFolder, frames: int) -> Iterator[Sink]:
+    wandb = import_extra("wandb", "wandb")
+    mode = config.wandb.mode or os.environ.get("WANDB_MODE")
+    if mode is None and not _has_wandb_key():
+        logger.info("wandb logs offline, as you are not logged in. `wandb sync` uploads the run.")
+        mode = "offline"
+    id_file = folder.path / "wandb_id"
+    try:
+        run = wandb.init(
+            id=id_file.read_text() if id_file.exists() else None,
+            resume=None if mode == "offline" else "allow",
+            name=folder.path.resolve().name,
+            dir=folder.path,
+            config=dataclasses.asdict(config),
+            **dataclasses.asdict(config.wandb) | {"mode": mode},
+        )
+    except wandb.Error as error:
+        raise UsageError(
+            f"wandb did not start: {error}\nRun `wandb login`, or set wandb.mode=offline."
+        ) from error
+    id_file.write_text(run.id)
+    with run:
+        run.define_metric("*", step_metric="frames")
+        yield run.log
+
+
+def _has_wandb_key() -> bool:
+    """Return whether wandb has credentials, without asking the user or a server."""
+    if "WANDB_API_KEY" in os.environ or "WANDB_IDENTITY_TOKEN_FILE" in os.environ:
+        return True
+    host = urlsplit(import_extra("wandb", "wandb").setup().settings.base_url).netloc
+    try:
+        return host in netrc.netrc(os.environ.get("NETRC")).hosts
+    except (OSError, netrc.NetrcParseError):
+        return False

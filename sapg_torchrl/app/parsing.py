@@ -1,0 +1,125 @@
+"""From the command line to a typed config, with Hydra's errors put in the user's terms."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from sapg_torchrl.app.schema import TrainConfig, check_values, options
+from sapg_torchrl.errors import UsageError, require, suggest
+
+Schema = TypeVar("Schema")
+
+ConfigStore.instance().store("schema", TrainConfig)
+
+
+def config_dir() -> Path:
+    """Return the presets' folder: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    return package / "_configs" if (package / "_configs").is_dir() else package.parent / "configs"
+
+
+def key_of(override: str) -> str:
+    """Return the option that a command-line word sets."""
+    return override.partition("=")[0].lstrip("+~")
+
+
+def run_with_hydra(job: Callable[[TrainConfig, set[str]], None], arguments: Sequence[str]) -> None:
+    """Compose the config, and call `job` with it and the options that the user named."""
+
+    @hydra.main(config_path=str(config_dir()), config_name="config", version_base="1.3")
+    def entry(config: DictConfig) -> None:
+        job(typed(TrainConfig, config), set(map(key_of, HydraConfig.get().overrides.task)))
+
+    # Hydra reads sys.argv alone, and without this variable prints errors its own way.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    argv, sys.argv = sys.argv, ["sapg", *map(_for_hydra, arguments)]
+    try:
+        with _explained(TrainConfig):
+            entry()
+    finally:
+        sys.argv = argv
+
+
+def compose(overrides: Sequence[str]) -> TrainConfig:
+    """Return the config that `sapg train` would use for these overrides."""
+    with (
+        _explained(TrainConfig),
+        hydra.initialize_config_dir(str(config_dir()), version_base="1.3"),
+    ):
+        return typed(TrainConfig, hydra.compose("config", list(map(_for_hydra, overrides))))
+
+
+def typed(schema: type[Schema], values: Any, overrides: Sequence[str] = ()) -> Schema:
+    """Return `values`, with Hydra-style `overrides` on top, as a checked dataclass."""
+    with _explained(schema):
+        config = OmegaConf.merge(OmegaConf.structured(schema), values)
+        for override in OverridesParser.create().parse_overrides(list(map(_for_hydra, overrides))):
+            require(
+                not (override.is_sweep_override() or override.is_delete()),
+                f"Cannot use {override.input_line!r} here. Give the option one value.",
+            )
+            OmegaConf.update(config, override.key_or_group, override.value())
+        result = cast(Schema, OmegaConf.to_object(config))
+    check_values(result)
+    return result
+
+
+def _for_hydra(argument: str) -> str:
+    """Spare the user a + before the env's own options, and quotes around paths."""
+    key, _, value = argument.partition("=")
+    if key.startswith("task.kwargs"):
+        return f"++{argument}"
+    # Commas are left to Hydra, which sweeps over them.
+    plain = not re.search(r"""[^\w./-]""", value, re.ASCII) or re.search(r"""[,'"]""", value)
+    if key in ("run_dir", "checkpoint", "gif") and not plain:
+        return f"{key}='{value}'"
+    return argument
+
+
+@contextlib.contextmanager
+def _explained(schema: type) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UsageError(_explain(error, schema)) from error
+
+
+def _explain(error: BaseException, schema: type) -> str:
+    first_line = str(error).strip().splitlines()[0]
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        known = [option for option in error.options if not option.startswith("_")]
+        by_id = f"\nAn env with no preset goes by its id, as in task=gymnasium task.id={name}."
+        return (
+            f"There is no {group} {name!r}.{suggest(name, known)}\n"
+            f"The choices are {', '.join(known)}.{by_id if group == 'task' else ''}"
+        )
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read {error.override!r}: {first_line}. Write options as key=value and lists "
+            "as [1,2], and quote a value that has special characters: \"key='a b'\"."
+        )
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, OmegaConfBaseException):
+        cause = cause.__cause__ or cause.__context__
+    if cause is None:
+        return str(error).partition("Config search path")[0].strip()
+    key = str(cause.full_key)
+    if isinstance(cause, ConfigAttributeError | ConfigKeyError):
+        known = [name for name, _, _ in options(schema())]
+        same_leaf = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+        hint = f" Did you mean {same_leaf[0]}?" if same_leaf else suggest(key, known)
+        return f"There is no option {key!r}.{hint} --help lists the options."
+    return f"Bad value for {key or 'an option'}: {str(cause).splitlines()[0]}"

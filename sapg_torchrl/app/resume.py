@@ -1,0 +1,90 @@
+"""Where a run starts: from nothing, from its own folder, or from a checkpoint."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+
+from sapg_torchrl.app.parsing import typed
+from sapg_torchrl.app.schema import TrainConfig, options
+from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.training.checkpoints import load_checkpoint
+from sapg_torchrl.training.run_folder import RunFolder, find_checkpoint
+
+logger = logging.getLogger(__name__)
+
+_FIXED = ("task.", "algo.", "model.", "num_blocks", "seed")
+# These belong to the machine or the command at hand, so a saved value is never taken over.
+_NOT_INHERITED = ("device", "run_dir", "headless")
+
+
+def starting_point(
+    given: TrainConfig, named: set[str], folder: RunFolder | None
+) -> tuple[TrainConfig, dict[str, Any] | None]:
+    """Return the config to train with, and the checkpoint to go on from, if any."""
+    config, path = given, None
+    if folder is not None and (saved := _folder_config(folder)):
+        require(
+            given.checkpoint in (None, saved.checkpoint),
+            f"{folder.path} already holds a run, which checkpoint={given.checkpoint} would "
+            "overwrite. Drop checkpoint to continue that run, or choose a new run_dir.",
+        )
+        config = _continued(saved, given, named, f"the run in {folder.path}")
+        path = folder.latest_checkpoint()
+    if path is not None:
+        checkpoint = load_checkpoint(path)
+    elif config.checkpoint is not None:
+        path = find_checkpoint(config.checkpoint)
+        checkpoint = load_checkpoint(path)
+        saved = typed(TrainConfig, checkpoint["config"])
+        config = _continued(saved, config, named | {"checkpoint"}, f"the checkpoint {path}")
+    else:
+        return config, None
+    logger.info("Continuing from %s, after iteration %d.", path, checkpoint["iteration"])
+    return config, checkpoint
+
+
+def _folder_config(folder: RunFolder) -> TrainConfig | None:
+    if not any(path.exists() for path in (folder.config, folder.metrics, folder.checkpoints)):
+        return None
+    try:
+        return typed(TrainConfig, OmegaConf.load(folder.config))
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise UsageError(
+            f"{folder.path} is in use, but {folder.config.name} there is not the config of a run: "
+            f"{str(error).splitlines()[0]}\nChoose another run_dir."
+        ) from error
+
+
+def _continued(saved: TrainConfig, given: TrainConfig, named: set[str], source: str) -> TrainConfig:
+    """Return the saved config with the options that the user named, if they may change."""
+    old = {name: value for name, value, _ in options(saved)}
+    changes = {
+        name: value
+        for name, value, _ in options(given)
+        if value != old[name] and (name in _NOT_INHERITED or _is_named(name, value, named))
+    }
+    conflicts = [
+        f"{name}={value} (it has {old[name]})"
+        for name, value in changes.items()
+        if name.startswith(_FIXED)
+    ]
+    require(
+        not conflicts,
+        f"These options conflict with {source}: {', '.join(conflicts)}.\n"
+        "Drop them to continue it, or start a new run in another run_dir.",
+    )
+    config = OmegaConf.create(dataclasses.asdict(saved))
+    for name, value in changes.items():
+        OmegaConf.update(config, name, value)
+    return typed(TrainConfig, config)
+
+
+def _is_named(name: str, value: Any, named: set[str]) -> bool:
+    """Return whether the command line set an option, itself or by choosing a task or an algo."""
+    chosen = {"task.simulator": "task", "task.id": "task", "algo.name": "algo"}.get(name)
+    return (chosen in named and value is not None) or any(
+        key == name or key.startswith(f"{name}.") for key in named
+    )

@@ -1,0 +1,124 @@
+"""From `task=` to an env."""
+
+import importlib
+import inspect
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchrl.envs import EnvBase
+
+from sapg_torchrl.app.schema import TaskConfig
+from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.specs import EnvSpecs, check_layout
+
+logger = logging.getLogger(__name__)
+
+SIMULATORS = {
+    "envpool": "EnvPoolEnv",
+    "gymnasium": "GymnasiumEnv",
+    "isaacgym": "IsaacGymEnv",
+    "planar": "PlanarHandEnv",
+}
+"""Each is a class in `sapg_torchrl.envs.<name>` that takes `task.id`, then a factory's keywords."""
+
+
+def make_env(
+    task: TaskConfig,
+    *,
+    num_envs: int,
+    device: torch.device,
+    seed: int,
+    compile_step: bool = False,
+    headless: bool = True,
+    render: bool = False,
+) -> EnvBase:
+    """Build the task's env. The last three arguments go only to a factory that names them."""
+    # The `sapg` script, unlike `python`, does not look for the user's modules where it is run.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    factory, positional = _factory(task)
+    signature = inspect.signature(factory)
+    offered = {"compile_step": compile_step, "headless": headless, "render": render}
+    arguments = {"num_envs": num_envs, "device": device, "seed": seed}
+    arguments |= {name: x for name, x in offered.items() if name in signature.parameters}
+    if task.python is not None:
+        require("python" in signature.parameters, "task.python is for Isaac Gym's tasks only.")
+        arguments["python"] = task.python
+    for name in task.kwargs:
+        require(name not in arguments, f"Drop task.kwargs.{name}: the trainer sets it itself.")
+    if not headless and "headless" not in arguments:
+        logger.warning("headless=false has no effect: this task has no viewer.")
+    try:
+        signature.bind(*positional, **arguments, **task.kwargs)
+    except TypeError as error:
+        raise UsageError(
+            f"{task.factory or task.id} must accept {', '.join([*arguments, *task.kwargs])} "
+            f"as keywords, but: {error}."
+        ) from error
+
+    env = factory(*positional, **arguments, **task.kwargs)
+    check_layout(env)
+    require(
+        env.batch_size[0] == num_envs,
+        f"num_envs={num_envs}, but {task.factory or task.id} made {env.batch_size[0]} envs. "
+        "Pass num_envs on to the env's batch size.",
+    )
+    return env
+
+
+def read_specs(task: TaskConfig, env: EnvBase) -> EnvSpecs:
+    """Return the env's specs, with the observations that the task chooses."""
+
+    def nested(names: list[str] | None) -> Any:
+        return names and [tuple(name.split(".")) if "." in name else name for name in names]
+
+    return EnvSpecs.from_env(env, nested(task.observation_keys), nested(task.critic_keys))
+
+
+def check_specs(trained: EnvSpecs, found: EnvSpecs) -> None:
+    """Refuse an env that a checkpoint's model does not fit."""
+    for role, size in trained.sizes().items():
+        require(
+            found.sizes()[role] == size,
+            f"The checkpoint's {role} is {size}, but this env's is {found.sizes()[role]}. "
+            "Use the env and the task options that it was trained with.",
+        )
+
+
+def _factory(task: TaskConfig) -> tuple[Callable[..., Any], list[str]]:
+    if task.simulator == "custom":
+        require(task.id is None, "task=custom takes task.factory, not task.id. Use task.kwargs.")
+        if task.factory is None:
+            raise UsageError("task=custom needs task.factory=package.module.function.")
+        return _import(task.factory), []
+    require(
+        task.simulator in SIMULATORS,
+        f"task.simulator must be custom or one of {', '.join(SIMULATORS)}, not {task.simulator!r}.",
+    )
+    require(task.factory is None, "task.factory has no effect without task=custom. Add that.")
+    if task.id is None:
+        raise UsageError(f"task={task.simulator} needs the env's id: add task.id=ID.")
+    module = importlib.import_module(f"sapg_torchrl.envs.{task.simulator}")
+    return getattr(module, SIMULATORS[task.simulator]), [task.id]
+
+
+def _import(path: str) -> Callable[..., Any]:
+    module, _, name = path.replace(":", ".").rpartition(".")
+    require(
+        all(part.isidentifier() for part in [*module.split("."), name]),
+        f"task.factory must look like package.module.function, not {path!r}.",
+    )
+    logger.info("Importing the env factory %s.", path)
+    try:
+        factory = getattr(importlib.import_module(module), name, None)
+    except ImportError as error:
+        raise UsageError(
+            f"Cannot import task.factory={path}: {error}. Install it, or add it to PYTHONPATH."
+        ) from error
+    if not callable(factory):
+        raise UsageError(f"task.factory={path}: {module} has no function {name!r}.")
+    return factory

@@ -1,0 +1,263 @@
+"""A collector that runs one policy on each block of envs."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.collectors import BaseCollector
+from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
+from torchrl.modules import set_recurrent_mode
+
+from sapg_torchrl import keys
+from sapg_torchrl.actions import ActionBounds
+from sapg_torchrl.blocks import Blocks
+from sapg_torchrl.collectors.episodes import EpisodeStats
+from sapg_torchrl.compilation import maybe_compile
+from sapg_torchrl.errors import require
+from sapg_torchrl.rows import finite_rows, where_rows
+from sapg_torchrl.specs import check_layout
+
+# One step's tensors by full key. Compiled functions check these far faster than TensorDicts.
+Entries = dict[NestedKey, Tensor]
+
+
+class BlockCollector(BaseCollector):
+    """Steps a batched env with all policies in one forward pass, into one buffer.
+
+    It yields `[N, T]` in TorchRL's layout, with "policy_id", "is_init" and
+    `("collector", "mask")`, which is false on filler steps. Whatever the policy writes to
+    `("next", key)` comes back as `key` on the next step, zeroed at episode starts, so a recurrent
+    policy needs no transforms. The env is given the action clamped to its bounds, and the rollout
+    keeps the sample. A final observation that is NaN is replaced by the one before it.
+
+    Args:
+        env: Any `EnvBase` of batch size `[N]`. It is reset on first use.
+        policy: Reads "policy_id" and observations, and writes the action. It is used in place, on
+            its own device, so its updates apply at once.
+        frames_per_batch: N * T.
+        total_frames: Iteration stops once this many frames are collected. -1: never.
+        num_blocks: By default the policy's `num_policies`, or 1.
+        only_policy: Let this one policy drive every env, as for evaluation.
+        exploration_type: How the policy picks actions.
+        compile_step: Compile the policy step and the bookkeeping.
+        return_same_td: Yield the buffer itself, which the next rollout overwrites, not a copy.
+        pre_collect_hook: Called before each rollout.
+        post_collect_hook: Called with each rollout.
+
+    Attributes:
+        episodes: The `EpisodeStats`.
+        frames: The env steps taken so far, over all envs.
+    """
+
+    def __init__(
+        self,
+        env: EnvBase,
+        policy: TensorDictModuleBase,
+        *,
+        frames_per_batch: int,
+        total_frames: int = -1,
+        num_blocks: int | None = None,
+        only_policy: int | None = None,
+        exploration_type: ExplorationType = ExplorationType.RANDOM,
+        compile_step: bool = False,
+        return_same_td: bool = False,
+        pre_collect_hook: Callable[[], None] | None = None,
+        post_collect_hook: Callable[[TensorDictBase], None] | None = None,
+    ) -> None:
+        super().__init__(pre_collect_hook=pre_collect_hook, post_collect_hook=post_collect_hook)
+        check_layout(env)
+        (num_envs,) = env.batch_size
+        require(
+            frames_per_batch > 0 and frames_per_batch % num_envs == 0,
+            f"frames_per_batch={frames_per_batch} must be a multiple of the {num_envs} envs.",
+        )
+        self.env, self.policy = env, policy
+        self.frames_per_batch = self.requested_frames_per_batch = frames_per_batch
+        self.total_frames = total_frames
+        self.exploration_type, self.return_same_td = exploration_type, return_same_td
+        self.device = next((p.device for p in policy.parameters()), env.device)
+        self.device = self.device or torch.device("cpu")
+        self.frames = 0
+
+        if num_blocks is None:
+            num_blocks = getattr(policy, "num_policies", 1)
+        if only_policy is None:
+            self.policy_id = Blocks(num_envs, num_blocks).policy_ids(self.device)
+        else:
+            require(
+                0 <= only_policy < num_blocks,
+                f"There is no policy {only_policy}: the ids run from 0 to {num_blocks - 1}.",
+            )
+            self.policy_id = torch.full((num_envs,), only_policy, device=self.device)
+        self._observed = list(env.observation_spec.keys(True, True))
+        self.episodes = EpisodeStats(
+            self.policy_id, num_blocks, counts_successes=keys.SUCCESSES in self._observed
+        )
+
+        self._action_key = env.action_key
+        self._bounds = ActionBounds(env.full_action_spec[env.action_key], 1).to(self.device)
+        self._state_keys = keys.carried(policy.out_keys)
+        self._act = maybe_compile(self._act_eagerly, self.device, enabled=compile_step)
+        self._observe = maybe_compile(self._observe_eagerly, self.device, enabled=compile_step)
+        self._inputs: Entries = {}
+        self._slots: list[Entries] = []
+
+    @property
+    def finished(self) -> bool:
+        """Whether `total_frames` have been collected."""
+        return 0 <= self.total_frames <= self.frames
+
+    @property
+    def current(self) -> TensorDictBase:
+        """What the policy reads on the next step, `[N]`."""
+        if not self._inputs:
+            self.reset()
+        return TensorDict(self._inputs, self.policy_id.shape, device=self.device)
+
+    @torch.no_grad()
+    def reset(self) -> None:
+        """Start new episodes in all envs. The ones cut short are not counted."""
+        self._env_input = self.env.reset()
+        self._reset_keys = list(self._env_input.keys(True, True))
+        self._step_keys = [*self._observed, *self.env.reward_keys, *self.env.done_keys]
+        self._inputs = {
+            **{key: x.clone() for key, x in self._read(self._env_input, self._reset_keys).items()},
+            keys.POLICY_ID: self.policy_id,
+            keys.IS_INIT: torch.ones_like(self.policy_id, dtype=torch.bool).unsqueeze(1),
+        }
+        if self._state_keys:
+            with set_exploration_type(ExplorationType.DETERMINISTIC), set_recurrent_mode(False):
+                probe = self.policy(self.current)
+            self._inputs |= {key: torch.zeros_like(probe["next", key]) for key in self._state_keys}
+        self.episodes.running.zero_()
+
+    @torch.no_grad()
+    def rollout(self) -> TensorDictBase:
+        """Collect and return the next `[N, T]` steps."""
+        if self.pre_collect_hook is not None:
+            self.pre_collect_hook()
+        if not self._inputs:
+            self.reset()
+        with set_exploration_type(self.exploration_type), set_recurrent_mode(False):
+            for t in range(self.frames_per_batch // len(self.policy_id)):
+                row = self._step()
+                if not self._slots:
+                    self._allocate(row)
+                slot = self._slots[t]
+                torch._foreach_copy_(list(slot.values()), [row[key] for key in slot])
+        self.frames += self.frames_per_batch
+        self._record_stepped_frames(self.frames_per_batch)
+        rollout = self._buffer.clone(recurse=not self.return_same_td)
+        if self.post_collect_hook is not None:
+            self.post_collect_hook(rollout)
+        return rollout
+
+    def iterator(self) -> Iterator[TensorDictBase]:
+        while not self.finished:
+            yield self.rollout()
+
+    def set_seed(self, seed: int, static_seed: bool = False) -> int:
+        return self.env.set_seed(seed, static_seed=static_seed)
+
+    def update_policy_weights_(self, policy_or_weights: Any = None, **kwargs: Any) -> None:
+        """Do nothing, as the policy is used in place. Loops for TorchRL's collectors call this."""
+        require(
+            policy_or_weights in (None, self.policy) and not kwargs,
+            "BlockCollector uses its policy in place: load new weights into that policy.",
+        )
+
+    def state_dict(self) -> OrderedDict[str, Any]:
+        """Return the frame count and the episode statistics. The env's state is not included."""
+        return OrderedDict(frames=self.frames, episodes=self.episodes.state_dict())
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Carry on from `state_dict` with new episodes, and any number of envs."""
+        self.frames = state_dict["frames"]
+        if len(state_dict["episodes"]["latest"]) == len(self.policy_id):
+            self.episodes.load_state_dict(state_dict["episodes"])
+        self._inputs = {}
+
+    def shutdown(self, timeout: float | None = None, close_env: bool = True) -> None:
+        if close_env and not self.env.is_closed:
+            self.env.close()
+
+    def _step(self) -> Entries:
+        row, action = self._act(self._inputs)
+        self._env_input.set(self._action_key, action.to(self.env.device or "cpu"))
+        outcome, self._env_input = _step_and_maybe_reset(self.env, self._env_input)
+        completion, self._inputs = self._observe(
+            row, self._read(outcome, self._step_keys), self._read(self._env_input, self._reset_keys)
+        )
+        return row | completion
+
+    def _act_eagerly(self, inputs: Entries) -> tuple[Entries, Tensor]:
+        """Return the step's row so far, and the action for the env."""
+        step = self.policy(TensorDict(inputs, self.policy_id.shape))
+        row = dict(step.items(True, True))
+        return row, self._bounds(row[self._action_key])
+
+    def _observe_eagerly(
+        self, row: Entries, outcome: Entries, following: Entries
+    ) -> tuple[Entries, Entries]:
+        """Return the rest of the step's row, and the policy's next inputs."""
+        done = outcome["done"]
+        never = torch.zeros_like(done)
+        valid, lost = outcome.get(keys.VALID, ~never), outcome.get(keys.FINAL_LOST, never)
+        outcome = {keys.IS_INIT: never, **outcome, keys.POLICY_ID: self.policy_id}
+        for key in self._observed:
+            if key in outcome and outcome[key].is_floating_point():
+                missing = done & ~finite_rows([outcome[key]])
+                outcome[key] = where_rows(missing, row[key], outcome[key])
+                lost = lost | missing
+        self.episodes.update(
+            reward=outcome["reward"],
+            done=done,
+            terminated=outcome["terminated"],
+            valid=valid,
+            final_lost=lost,
+            successes=outcome.get(keys.SUCCESSES),
+        )
+
+        restart = done | following.get(keys.IS_INIT, never)
+        inputs = {key: entry.clone() for key, entry in following.items()}
+        inputs |= {keys.POLICY_ID: self.policy_id, keys.IS_INIT: restart}
+        for key in self._state_keys:
+            outcome[key] = row[_under_next(key)]
+            inputs[key] = where_rows(restart, 0.0, outcome[key])
+        completion = {_under_next(key): entry for key, entry in outcome.items()}
+        return {**completion, keys.MASK: valid.squeeze(-1)}, inputs
+
+    def _read(self, tensordict: TensorDictBase, names: list[NestedKey]) -> Entries:
+        entries = dict(tensordict.items(True, True))
+        return {name: entries[name].to(self.device) for name in names if name in entries}
+
+    def _allocate(self, row: Entries) -> None:
+        shape = (len(self.policy_id), self.frames_per_batch // len(self.policy_id))
+        storage = {key: x.new_zeros(*shape, *x.shape[1:]) for key, x in row.items()}
+        self._buffer = TensorDict(storage, shape, device=self.device, names=[None, "time"])
+        self._slots = [{key: x[:, t] for key, x in storage.items()} for t in range(shape[1])]
+
+
+def _under_next(key: NestedKey) -> NestedKey:
+    return ("next", key) if isinstance(key, str) else ("next", *key)
+
+
+def _step_and_maybe_reset(
+    env: EnvBase, tensordict: TensorDictBase
+) -> tuple[TensorDictBase, TensorDictBase]:
+    """Return a step's outcome and the env's next input."""
+    if (
+        type(env).step_and_maybe_reset is not EnvBase.step_and_maybe_reset
+        or getattr(env, "_torchrl_native_autoreset", False)
+        or env._post_step_mdp_hooks is not None
+    ):
+        tensordict, following = env.step_and_maybe_reset(tensordict)
+        return tensordict["next"], following
+    # EnvBase's own method, but with a copy first: a reset may overwrite the step's buffers.
+    tensordict = env.step(tensordict)
+    tensordict["next"] = tensordict["next"].clone()
+    return tensordict["next"], env.maybe_reset(env.step_mdp(tensordict))

@@ -1,0 +1,197 @@
+"""One actor-critic that holds every policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import InteractionType, TensorDictModuleBase
+from tensordict.nn.probabilistic import interaction_type
+from torch import Tensor, distributions, nn
+from torchrl.data import Composite, Unbounded
+from torchrl.envs import EnvBase, TensorDictPrimer
+
+from sapg_torchrl import keys
+from sapg_torchrl.blocks import membership
+from sapg_torchrl.errors import require
+from sapg_torchrl.modules.conditioning import Policies
+from sapg_torchrl.modules.encoder import ObservationEncoder
+from sapg_torchrl.modules.heads import ValueHead, make_action_head
+from sapg_torchrl.modules.trunk import Trunk
+from sapg_torchrl.rows import valid_rows
+from sapg_torchrl.specs import EnvSpecs
+
+_AUTOCAST = {"fp32": False, "bf16": True}
+
+
+class ActorCritic(TensorDictModuleBase):
+    """M policies that share a network and differ by a learned vector and a log-std.
+
+    It reads raw observations and "policy_id" (absent: the leader). It writes the action,
+    "action_log_prob", the distribution's parameters and "state_value", all in the env's units.
+    Like TorchRL's actors it samples only under `ExplorationType.RANDOM`.
+
+    Args:
+        specs: What the env observes and expects.
+        num_policies: M. With 1 this is a plain PPO network.
+        mlp: The widths of the hidden layers.
+        rnn: "lstm", "gru" or None. It comes before the MLP.
+        rnn_units: The width of the RNN.
+        vector_size: The width of each policy's learned vector.
+        log_std: The initial log-std, relative to half the action's range.
+        separate_critic: Give the critic a trunk of its own. It always has one if
+            `specs.critic_observation` is set.
+        normalize_observation: Standardise observations by running statistics.
+        observation_clip: The bound on standardised observations.
+        normalize_value: Let the critic predict standardised returns.
+        precision: "fp32", or "bf16" for the trunk's products. Weights and heads stay fp32.
+    """
+
+    def __init__(
+        self,
+        specs: EnvSpecs,
+        *,
+        num_policies: int = 1,
+        mlp: Sequence[int] = (128, 128),
+        rnn: str | None = None,
+        rnn_units: int = 256,
+        vector_size: int = 32,
+        log_std: float = 0.0,
+        separate_critic: bool = False,
+        normalize_observation: bool = True,
+        observation_clip: float = 5.0,
+        normalize_value: bool = True,
+        precision: str = "fp32",
+    ) -> None:
+        super().__init__()
+        require(num_policies >= 1, f"num_policies must be at least 1, not {num_policies}.")
+        require(vector_size >= 1, f"vector_size must be at least 1, not {vector_size}.")
+        require(precision in _AUTOCAST, f"precision must be fp32 or bf16, not {precision!r}.")
+        self.specs = specs
+        self.num_policies = num_policies
+        self._autocast = _AUTOCAST[precision]
+        self._action_key, self._action_dtype = specs.action_key, specs.action.dtype
+
+        def trunk(spec: Composite, state_key: str) -> Trunk:
+            return Trunk(
+                ObservationEncoder(spec, normalize=normalize_observation, clip=observation_clip),
+                vector_size=vector_size,
+                mlp=mlp,
+                rnn=rnn,
+                rnn_units=rnn_units,
+                state_key=state_key,
+            )
+
+        self.vectors = nn.Parameter(torch.randn(num_policies, vector_size))
+        self.trunk = trunk(specs.observation, "recurrent_state")
+        self.critic_trunk: Trunk | None = None
+        if specs.critic_observation is not None:
+            self.critic_trunk = trunk(specs.critic_observation, "critic_recurrent_state")
+        elif separate_critic:
+            self.critic_trunk = trunk(specs.observation, "critic_recurrent_state")
+        self.action_head = make_action_head(
+            self.trunk.size, specs.action, num_policies=num_policies, log_std=log_std
+        )
+        self.value_head = ValueHead(self.trunk.size, normalize=normalize_value)
+
+        observed = dict.fromkeys(key for part in self._trunks() for key in part.encoder.in_keys)
+        states = [part.state_key for part in self._trunks() if part.state_key]
+        self.in_keys = [*observed, keys.POLICY_ID, *states, *([keys.IS_INIT] if states else [])]
+        self.out_keys = [
+            *self.action_head.out_keys,
+            specs.action_key,
+            "action_log_prob",
+            "state_value",
+            *[("next", key) for key in states],
+        ]
+
+    @classmethod
+    def from_env(cls, env: EnvBase, **options: Any) -> "ActorCritic":
+        """Build the model for a batched env, on the env's device."""
+        return cls(EnvSpecs.from_env(env), **options).to(env.device)
+
+    @property
+    def spec(self) -> Composite:
+        """The action spec of one env, by key, as TorchRL's actors give it."""
+        return Composite({self.specs.action_key: self.specs.action})
+
+    @property
+    def value_scale(self) -> Tensor | float:
+        """The unit in which the critic's error is measured: the std of returns."""
+        return 1.0 if self.value_head.norm is None else self.value_head.norm.scale
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        distribution = self.get_dist(tensordict)
+        if interaction_type() == InteractionType.RANDOM:
+            action = distribution.sample()
+        else:
+            action = distribution.mode
+        tensordict.set("action_log_prob", distribution.log_prob(action))
+        return tensordict.set(self._action_key, action.to(self._action_dtype))
+
+    def get_dist(self, tensordict: TensorDictBase) -> distributions.Distribution:
+        """Return the action distribution, and write its parameters and "state_value"."""
+        policy_id = tensordict.get(keys.POLICY_ID, None)
+        if policy_id is None:
+            policy_id = self.vectors.new_zeros(tensordict.batch_size, dtype=torch.int64)
+        policies = Policies(membership(policy_id, self.num_policies), self.vectors)
+        with torch.autocast(self.vectors.device.type, torch.bfloat16, enabled=self._autocast):
+            features = [trunk(tensordict, policies).float() for trunk in self._trunks()]
+        parameters = self.action_head(features[0], policies.member)
+        for key, parameter in parameters.items():
+            tensordict.set(key, parameter)
+        tensordict.set("state_value", self.value_head(features[-1]))
+        return self.action_head.distribution(parameters)
+
+    def get_value_operator(self) -> TensorDictModuleBase:
+        """Return a view that writes "state_value", for TorchRL's losses and value estimators."""
+        return _ValueOperator(self)
+
+    def make_tensordict_primer(self) -> TensorDictPrimer:
+        """Return the transform that carries recurrent state through TorchRL's own collectors."""
+        states = {
+            trunk.state_key: Unbounded((trunk.first.state_size,))
+            for trunk in self._trunks()
+            if trunk.state_key
+        }
+        return TensorDictPrimer(states, expand_specs=True)
+
+    def guess_statistics(self, tensordict: TensorDictBase) -> None:
+        """Centre observations on the first ones, so that the first rollout is not run unscaled."""
+        for trunk in self._trunks():
+            if trunk.encoder.norm is not None:
+                trunk.encoder.norm.guess(trunk.encoder.features(tensordict))
+
+    def update_statistics(self, batch: TensorDictBase, valid: Tensor | None = None) -> None:
+        """Move the normalisers towards a batch's observations and "value_target".
+
+        Call it after the last optimiser step on that batch. Any earlier, and the ratio to the
+        stored log-probabilities measures the normaliser instead of learning.
+
+        Args:
+            batch: What `SAPGLoss.prepare` returned, or any data with those entries.
+            valid: The rows to count, with the batch's shape. By default, its valid rows.
+        """
+        if valid is None:
+            valid = valid_rows(batch)
+        for trunk in self._trunks():
+            if trunk.encoder.norm is not None:
+                trunk.encoder.norm.update(trunk.encoder.features(batch), valid)
+        if self.value_head.norm is not None:
+            self.value_head.norm.update(batch["value_target"], valid)
+
+    def _trunks(self) -> list[Trunk]:
+        return [self.trunk] if self.critic_trunk is None else [self.trunk, self.critic_trunk]
+
+
+class _ValueOperator(TensorDictModuleBase):
+    def __init__(self, model: ActorCritic) -> None:
+        super().__init__()
+        self.model = model
+        self.in_keys = model.in_keys
+        self.out_keys = ["state_value"]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        scratch = tensordict.copy()
+        self.model.get_dist(scratch)
+        return tensordict.set("state_value", scratch["state_value"])

@@ -1,0 +1,35 @@
+"""The layer through which a policy's learned vector enters the network."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Policies(NamedTuple):
+    """Which policy each row is evaluated under.
+
+    Attributes:
+        member: One-hot rows `[..., M]`.
+        vectors: The learned vectors `[M, size]`.
+    """
+
+    member: Tensor
+    vectors: Tensor
+
+
+class ConditionedLinear(nn.Module):
+    """A linear layer on the input joined to the row's policy vector.
+
+    The vector's share of the product is computed once a policy, not once a row.
+    """
+
+    def __init__(self, in_features: int, vector_size: int, out_features: int) -> None:
+        super().__init__()
+        self.input = nn.Linear(in_features, out_features)
+        self.vector = nn.Linear(vector_size, out_features, bias=False)
+
+    def forward(self, x: Tensor, policies: Policies) -> Tensor:
+        biases = nn.functional.linear(policies.vectors, self.vector.weight, self.input.bias)
+        weight = torch.cat([self.input.weight, biases.T.float()], -1)
+        return nn.functional.linear(torch.cat([x, policies.member], -1), weight)

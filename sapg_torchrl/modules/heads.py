@@ -1,0 +1,110 @@
+"""Output layers: an action distribution for each kind of action spec, and the value."""
+
+import abc
+
+import torch
+from torch import Tensor, distributions, nn
+from torchrl.data import Bounded, TensorSpec, Unbounded
+from torchrl.modules import IndependentNormal
+
+from sapg_torchrl.actions import ActionBounds
+from sapg_torchrl.errors import UsageError
+from sapg_torchrl.modules.normalization import RunningNorm
+from sapg_torchrl.specs import is_index, is_one_hot
+
+
+class ActionHead(nn.Module, abc.ABC):
+    """Maps features to the parameters of an action distribution.
+
+    Attributes:
+        out_keys: The names of the parameters, as TorchRL's distributions call them.
+    """
+
+    out_keys: tuple[str, ...]
+
+    def __init__(self, in_features: int, out_features: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(in_features, out_features)
+        # All policies then start alike, so borrowed rows start with weights near 1.
+        with torch.no_grad():
+            self.linear.weight *= 0.01
+            self.linear.bias.zero_()
+
+    @abc.abstractmethod
+    def distribution(self, parameters: dict[str, Tensor]) -> distributions.Distribution:
+        """Return the distribution for what `forward` returned."""
+
+
+class GaussianHead(ActionHead):
+    """A diagonal Gaussian in the env's units, with a log-std vector for each policy.
+
+    The network's outputs -1 and 1 are the ends of a finite range, and the std is relative to
+    half that range, so one setting suits actions of any size.
+    """
+
+    out_keys = ("loc", "scale")
+
+    def __init__(
+        self, in_features: int, spec: TensorSpec, num_policies: int, log_std: float
+    ) -> None:
+        super().__init__(in_features, spec.shape.numel())
+        self.shape = tuple(spec.shape)
+        self.bounds = ActionBounds(spec)
+        self.log_std = nn.Parameter(torch.full((num_policies, spec.shape.numel()), float(log_std)))
+
+    def forward(self, features: Tensor, member: Tensor) -> dict[str, Tensor]:
+        shape = (*features.shape[:-1], *self.shape)
+        loc = self.linear(features).reshape(shape)
+        scale = (member @ self.log_std).exp().reshape(shape)
+        radius = self.bounds.radius
+        return {"loc": self.bounds.center + radius * loc, "scale": radius * scale}
+
+    def distribution(self, parameters: dict[str, Tensor]) -> distributions.Distribution:
+        return IndependentNormal(parameters["loc"], parameters["scale"], event_dim=len(self.shape))
+
+
+class CategoricalHead(ActionHead):
+    """One choice among the spec's classes, as an index or a one-hot vector like the spec."""
+
+    out_keys = ("logits",)
+
+    def __init__(self, in_features: int, spec: TensorSpec) -> None:
+        super().__init__(in_features, int(spec.n))
+        self.one_hot = is_one_hot(spec)
+        self.shape = () if self.one_hot else tuple(spec.shape)
+
+    def forward(self, features: Tensor, member: Tensor) -> dict[str, Tensor]:
+        return {"logits": self.linear(features).reshape(*features.shape[:-1], *self.shape, -1)}
+
+    def distribution(self, parameters: dict[str, Tensor]) -> distributions.Distribution:
+        if self.one_hot:
+            return distributions.OneHotCategorical(logits=parameters["logits"])
+        choice = distributions.Categorical(logits=parameters["logits"])
+        return distributions.Independent(choice, len(self.shape))
+
+
+def make_action_head(
+    in_features: int, spec: TensorSpec, *, num_policies: int, log_std: float
+) -> ActionHead:
+    """Return the head for one env's action spec."""
+    if isinstance(spec, Bounded | Unbounded) and spec.dtype.is_floating_point:
+        return GaussianHead(in_features, spec, num_policies, log_std)
+    if is_one_hot(spec) or (is_index(spec) and spec.shape.numel() == 1):
+        return CategoricalHead(in_features, spec)
+    raise UsageError(
+        f"Actions of type {type(spec).__name__}, shape {list(spec.shape)} and {spec.dtype} are "
+        "not supported. Give the env a continuous action or a single discrete choice."
+    )
+
+
+class ValueHead(nn.Module):
+    """Predicts a standardised return and gives it back in the reward's units."""
+
+    def __init__(self, in_features: int, *, normalize: bool) -> None:
+        super().__init__()
+        self.linear = nn.Linear(in_features, 1)
+        self.norm = RunningNorm(1) if normalize else None
+
+    def forward(self, features: Tensor) -> Tensor:
+        value = self.linear(features)
+        return value if self.norm is None else self.norm.denormalize(value)

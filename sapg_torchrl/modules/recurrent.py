@@ -1,0 +1,84 @@
+"""Recurrent layers that restart in mid-sequence and keep static shapes."""
+
+import abc
+
+import torch
+from torch import Tensor, nn
+
+from sapg_torchrl.modules.conditioning import ConditionedLinear, Policies
+
+
+class Recurrent(nn.Module, abc.ABC):
+    """A fixed-length loop over time, with the input's product hoisted out of it.
+
+    The gates are those of `torch.nn.LSTMCell` and `GRUCell`, in their order.
+
+    Attributes:
+        gates: The number of gates.
+        states: How many vectors of `units` numbers are joined in the state.
+    """
+
+    gates: int
+    states: int
+
+    def __init__(self, in_features: int, vector_size: int, units: int) -> None:
+        super().__init__()
+        self.units = units
+        self.state_size = self.states * units
+        self.from_input = ConditionedLinear(in_features, vector_size, self.gates * units)
+        self.from_state = nn.Linear(units, self.gates * units)
+
+    @abc.abstractmethod
+    def cell(self, driven: Tensor, state: list[Tensor]) -> list[Tensor]:
+        """Return the next state, output first, given the input's share of the gates."""
+
+    def forward(
+        self, x: Tensor, policies: Policies, first_state: Tensor, restart: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Run over sequences.
+
+        Args:
+            x: Inputs `[..., T, in_features]`.
+            policies: The policy of each step.
+            first_state: The state before the first step, `[..., state_size]`.
+            restart: `[..., T, 1]`, the steps before which the state is zeroed.
+
+        Returns:
+            The outputs `[..., T, units]` and the state after each step, `[..., T, state_size]`.
+        """
+        state = list(first_state.chunk(self.states, -1))
+        history = []
+        steps = zip(self.from_input(x, policies).unbind(-2), restart.unbind(-2), strict=True)
+        for driven, fresh in steps:
+            state = self.cell(driven, [torch.where(fresh, 0.0, part) for part in state])
+            history.append(state)
+        parts = [torch.stack(part, -2) for part in zip(*history, strict=True)]
+        return parts[0], torch.cat(parts, -1)
+
+
+class LSTM(Recurrent):
+    """Long short-term memory. The state is the output followed by the cell."""
+
+    gates, states = 4, 2
+
+    def cell(self, driven: Tensor, state: list[Tensor]) -> list[Tensor]:
+        hidden, memory = state
+        write, keep, candidate, read = (driven + self.from_state(hidden)).float().chunk(4, -1)
+        memory = keep.sigmoid() * memory + write.sigmoid() * candidate.tanh()
+        return [read.sigmoid() * memory.tanh(), memory]
+
+
+class GRU(Recurrent):
+    """A gated recurrent unit."""
+
+    gates, states = 3, 1
+
+    def cell(self, driven: Tensor, state: list[Tensor]) -> list[Tensor]:
+        (hidden,) = state
+        reset_x, keep_x, candidate_x = driven.float().chunk(3, -1)
+        reset_h, keep_h, candidate_h = self.from_state(hidden).float().chunk(3, -1)
+        candidate = (candidate_x + (reset_x + reset_h).sigmoid() * candidate_h).tanh()
+        return [candidate + (keep_x + keep_h).sigmoid() * (hidden - candidate)]
+
+
+RECURRENT_LAYERS: dict[str, type[Recurrent]] = {"lstm": LSTM, "gru": GRU}

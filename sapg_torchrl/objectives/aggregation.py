@@ -1,0 +1,84 @@
+"""Who borrows which rows from whom."""
+
+import abc
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sapg_torchrl.blocks import Blocks
+from sapg_torchrl.errors import require
+
+
+class Aggregation(abc.ABC):
+    """Chooses, each iteration, the samples that policies learn from besides their own."""
+
+    @abc.abstractmethod
+    def draw(self, blocks: Blocks, per_env: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Choose the borrowed samples.
+
+        A sample is one step, or one sequence for a recurrent policy. Samples are numbered env by
+        env, so sample `k` comes from env `k // per_env`.
+
+        Returns:
+            Two int64 tensors of one length, the same on every call: the numbers of the samples,
+            and the policy that borrows each.
+        """
+
+
+@dataclass(frozen=True)
+class NoBorrowing(Aggregation):
+    """Each policy learns from its own block alone."""
+
+    def draw(self, blocks: Blocks, per_env: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        nothing = torch.zeros(0, dtype=torch.int64, device=device)
+        return nothing, nothing
+
+
+@dataclass(frozen=True)
+class _FirstPoliciesBorrow(Aggregation):
+    ratio: float = 1.0
+    whole_blocks: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.ratio >= 0, f"The ratio of borrowed rows cannot be {self.ratio}.")
+
+    @abc.abstractmethod
+    def _num_borrowers(self, blocks: Blocks) -> int: ...
+
+    def draw(self, blocks: Blocks, per_env: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        borrowers = torch.arange(self._num_borrowers(blocks), device=device)
+        on_offer = (blocks.num_envs - blocks.size(0)) * per_env
+        count = round(min(self.ratio * blocks.size(len(borrowers) - 1) * per_env, on_offer))
+
+        # Each borrower ranks all samples at random, its own last, and takes the first few.
+        owner = blocks.policy_ids(device).unsqueeze(1).expand(-1, per_env).flatten()
+        rank = torch.rand(len(borrowers), len(owner), device=device)
+        if self.whole_blocks:
+            block_rank = torch.rand(len(borrowers), blocks.num_blocks, device=device).argsort(-1)
+            rank = rank + 2 * block_rank[:, owner]
+        rank = torch.where(owner == borrowers.unsqueeze(1), torch.inf, rank)
+        samples = rank.topk(count, largest=False, sorted=False).indices
+        return samples.flatten(), borrowers.unsqueeze(1).expand_as(samples).flatten()
+
+
+@dataclass(frozen=True)
+class LeaderFollower(_FirstPoliciesBorrow):
+    """The leader borrows from the followers, without replacement. This is SAPG's default.
+
+    Attributes:
+        ratio: Borrowed rows for each own row. If there are not that many it takes them all, so
+            `math.inf` borrows every follower row.
+        whole_blocks: Use up one block, chosen at random, before turning to another.
+    """
+
+    def _num_borrowers(self, blocks: Blocks) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class Symmetric(_FirstPoliciesBorrow):
+    """Every policy borrows from all the others. The attributes are `LeaderFollower`'s."""
+
+    def _num_borrowers(self, blocks: Blocks) -> int:
+        return blocks.num_blocks

@@ -1,0 +1,323 @@
+"""The SAPG loss."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torch.distributions import Distribution
+from torchrl.data import Bounded, TensorSpec
+from torchrl.objectives import LossModule
+
+from sapg_torchrl import keys
+from sapg_torchrl.actions import ActionBounds
+from sapg_torchrl.blocks import Blocks, membership
+from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.objectives import terms
+from sapg_torchrl.objectives.aggregation import Aggregation, LeaderFollower
+from sapg_torchrl.objectives.batch import BatchMaker, LossKeys
+from sapg_torchrl.objectives.forms import FORMS, Form
+from sapg_torchrl.objectives.replay import Replay
+from sapg_torchrl.rows import valid_rows, where_rows
+
+_COEFFICIENTS = ("clip_epsilon", "borrowed_coeff", "critic_coeff", "bounds_coeff")
+_LOSSES = ("objective", "borrowed", "critic", "critic_borrowed", "entropy", "bounds")
+_METRICS = ("entropy", "kl", "kl_approx", "clip_fraction", "clip_fraction_borrowed", "ESS")
+
+
+class SAPGLoss(LossModule):
+    """Split and Aggregate Policy Gradients (Singla, Agarwal and Pathak, 2024).
+
+    `prepare` turns a rollout into a batch of own and borrowed rows. `forward` takes any
+    minibatch of it, or data made by hand with an action, its log-probability, an advantage and
+    a value target. It returns the "loss_*" entries, already weighted, whose sum is minimised,
+    and detached metrics. `LossKeys` lists the entries read; docs/algorithm.md has the equations.
+
+    Args:
+        actor_network: A TorchRL actor with `get_dist`. It tells policies apart by "policy_id".
+        critic_network: Writes the value. None if the actor's `get_dist` does, as `ActorCritic`'s.
+            Value errors are measured in units of its `value_scale`, if it has one.
+        num_policies: By default the actor's `num_policies`, or 1.
+        aggregation: Who borrows from whom. By default the leader borrows as much as it owns.
+        form: "paper", "reference" or a `Form`.
+        clip_epsilon: The half-width of the ratio's clip range.
+        borrowed_coeff: The paper's lambda, on both borrowed terms.
+        max_weight: A cap on the importance weight mu. The reference form has no mu.
+        entropy_coeff: One coefficient, or one for each policy.
+        critic_coeff: The weight of the squared value error.
+        clip_value: The half-width of the value's clip range, or None.
+        bounds_coeff: The weight of the penalty on Gaussian means outside the action's bounds.
+        action_spec: Those bounds, for one env. By default the actor's spec, or else [-1, 1].
+        gamma: The discount.
+        lmbda: GAE's lambda.
+        reward_scale: Multiplies rewards.
+        bootstrap_timeouts: If false every done is terminal, which saves a pass of the critic.
+        normalize_advantage: Standardise advantages in `prepare`, before mu multiplies them.
+        sequence_length: The steps in a recurrent policy's sample. By default the whole rollout.
+        reduction: "mean", "sum" or "none".
+    """
+
+    _AcceptedKeys = default_keys = LossKeys
+    _schedulable_buffers = frozenset({*_COEFFICIENTS, "entropy_coeff"})
+    out_keys = (*[f"loss_{name}" for name in _LOSSES], *_METRICS)
+
+    def __init__(
+        self,
+        actor_network: TensorDictModuleBase,
+        critic_network: TensorDictModuleBase | None = None,
+        *,
+        num_policies: int | None = None,
+        aggregation: Aggregation | None = None,
+        form: Form | str = "paper",
+        clip_epsilon: float = 0.2,
+        borrowed_coeff: float = 1.0,
+        max_weight: float | None = None,
+        entropy_coeff: float | Sequence[float] | Tensor = 0.0,
+        critic_coeff: float = 1.0,
+        clip_value: float | None = None,
+        bounds_coeff: float = 0.0,
+        action_spec: TensorSpec | None = None,
+        gamma: float = 0.99,
+        lmbda: float = 0.95,
+        reward_scale: float = 1.0,
+        bootstrap_timeouts: bool = True,
+        normalize_advantage: bool = True,
+        sequence_length: int | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__()
+        require(hasattr(actor_network, "get_dist"), "actor_network needs a get_dist method.")
+        require(isinstance(form, Form) or form in FORMS, f"form must be one of {list(FORMS)}.")
+        require(reduction in ("mean", "sum", "none"), "reduction must be mean, sum or none.")
+        for name, limit in (("max_weight", max_weight), ("clip_value", clip_value)):
+            require(limit is None or limit > 0, f"{name} must be positive or None, not {limit}.")
+        self.actor_network, self.critic_network = actor_network, critic_network
+        self.form = form if isinstance(form, Form) else FORMS[form]
+        require(
+            max_weight is None or self.form.clip_around_mu,
+            "max_weight caps mu, which the reference form lacks. Drop it, or use the paper form.",
+        )
+        self.num_policies = num_policies or getattr(actor_network, "num_policies", 1)
+        self.max_weight, self.clip_value, self.reduction = max_weight, clip_value, reduction
+        self.batch_maker = BatchMaker(
+            num_policies=self.num_policies,
+            aggregation=aggregation or LeaderFollower(whole_blocks=self.form.whole_blocks),
+            form=self.form,
+            gamma=gamma,
+            lmbda=lmbda,
+            reward_scale=reward_scale,
+            bootstrap_timeouts=bootstrap_timeouts,
+            normalize_advantage=normalize_advantage,
+            sequence_length=sequence_length,
+        )
+
+        device = next((parameter.device for parameter in self.parameters()), None)
+        values = (clip_epsilon, borrowed_coeff, critic_coeff, bounds_coeff)
+        for name, value in zip(_COEFFICIENTS, values, strict=True):
+            require(value >= 0, f"{name} cannot be negative, but is {value}.")
+            self.register_coeff_buffer(name, float(value), device=device)
+        entropy = torch.as_tensor(entropy_coeff, dtype=torch.float32, device=device)
+        require(
+            entropy.shape in ((), (self.num_policies,)),
+            f"entropy_coeff has {entropy.numel()} values for {self.num_policies} policies.",
+        )
+        self.register_buffer("entropy_coeff", entropy.expand(self.num_policies).clone())
+        if action_spec is None:
+            action_spec = _action_spec(actor_network)
+        self.bounds = ActionBounds(action_spec).to(device)
+        self._checked_envs: int | None = None
+
+    @property
+    def functional(self) -> bool:
+        """False: the networks keep their own parameters."""
+        return False
+
+    @property
+    def in_keys(self) -> list[NestedKey]:
+        """The entries that `forward` reads where they are present."""
+        names = self.tensor_keys
+        entries = [
+            *self._network_keys("in_keys"),
+            *[key for key in ("loc", "scale", "logits") if key in self.actor_network.out_keys],
+            *(names.action, names.sample_log_prob, names.learner_log_prob, names.borrowed),
+            *(names.advantage, names.value_target, names.value, keys.POLICY_ID, keys.MASK),
+        ]
+        return list(dict.fromkeys(map(unravel_key, entries)))
+
+    @torch.no_grad()
+    def prepare(self, rollout: TensorDictBase) -> TensorDictBase:
+        """Add borrowed rows, advantages and value targets to a rollout, before any update on it.
+
+        Args:
+            rollout: `[N, T]`, from `BlockCollector` or any collector whose "policy_id" follows
+                `Blocks`. It is not changed. If it holds an advantage and a value target, say
+                from TorchRL's `GAE`, own rows keep them.
+
+        Returns:
+            Own samples, then borrowed ones: steps `[B]`, or sequences `[B, L]` for a recurrent
+            policy. "policy_id" is the policy that learns from the row. Take minibatches along
+            the first dimension.
+        """
+        require(rollout.ndim == 2, f"Expected a rollout [envs, steps], not {list(rollout.shape)}.")
+        rollout = rollout.copy()
+        rollout[keys.MASK] = self._valid(rollout)
+        rollout[keys.POLICY_ID] = self._policy_id(rollout)
+        self._check_blocks(rollout[keys.POLICY_ID])
+        replay = Replay(
+            self._run_networks,
+            self._network_keys("in_keys"),
+            self._network_keys("out_keys"),
+            self.tensor_keys.value,
+        )
+        return self.batch_maker(rollout, replay, self.tensor_keys, self.in_keys)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        names, shape = self.tensor_keys, tensordict.batch_size
+        valid = self._valid(tensordict)
+        borrowed = self._borrowed(tensordict)
+        own = valid & ~borrowed
+
+        def read(key: NestedKey) -> Tensor:
+            entry = tensordict.get(key, None)
+            if entry is None:
+                raise KeyError(f"SAPGLoss needs the entry {key!r}. Pass the rollout to prepare().")
+            return where_rows(~valid.unsqueeze(-1), 0, entry)
+
+        def per_row(x: Tensor) -> Tensor:
+            return x.reshape(*shape, -1).sum(-1)
+
+        fresh = tensordict.copy()
+        distribution = self._run_networks(fresh)
+        log_prob = distribution.log_prob(read(names.action)).reshape(shape)
+        log_ratio = torch.where(valid, log_prob - read(names.sample_log_prob).reshape(shape), 0.0)
+        log_mu = self._log_mu(tensordict, borrowed)
+        centre = log_mu if self.form.clip_around_mu else torch.zeros_like(log_mu)
+        surrogate, clipped = terms.clipped_surrogate(
+            log_ratio - centre, read(names.advantage).reshape(shape), self.clip_epsilon
+        )
+        surrogate = surrogate * centre.clamp_max(math.log(self.max_weight or 1e9)).exp()
+
+        valuer = self.actor_network if self.critic_network is None else self.critic_network
+        scale = getattr(valuer, "value_scale", 1.0)
+        value, target = fresh[names.value] / scale, read(names.value_target) / scale
+        old_value = value if self.clip_value is None else read(names.value) / scale
+        error = terms.critic_error(value, target, old_value, self.clip_value).reshape(shape)
+
+        member = membership(self._policy_id(tensordict), self.num_policies)
+        entropy = _entropy(distribution).reshape(shape)
+        loc = fresh.get("loc", None)
+        outside = 0 * entropy if loc is None else per_row(terms.bounds_penalty(loc, self.bounds))
+
+        own_share, borrowed_share = (self._shares(x, valid, member) for x in (own, borrowed))
+        shared = own_share + borrowed_share if self.form.pooled else own_share
+        borrowed_share = borrowed_share * self.borrowed_coeff
+        losses = {
+            "loss_objective": own_share * surrogate,
+            "loss_borrowed": borrowed_share * surrogate,
+            "loss_critic": own_share * self.critic_coeff * error,
+            "loss_critic_borrowed": borrowed_share * self.critic_coeff * error,
+            "loss_entropy": -shared * (member * self.entropy_coeff).sum(-1) * entropy,
+            "loss_bounds": shared * self.bounds_coeff * outside,
+        }
+        if self.reduction != "none":
+            losses = {name: rows.sum() for name, rows in losses.items()}
+
+        with torch.no_grad():
+            kl = per_row(_divergence(tensordict, fresh, log_ratio - log_mu, log_mu))
+            metrics = {
+                "entropy": _mean(entropy, own),
+                "kl": _mean(kl, valid if self.form.pooled else own),
+                "kl_approx": _mean(-log_ratio, own),
+                "clip_fraction": _mean(clipped, own),
+                "clip_fraction_borrowed": _mean(clipped, borrowed),
+                "ESS": terms.effective_sample_size(log_mu, borrowed),
+            }
+        return TensorDict({**losses, **metrics}, [])
+
+    def effective_sample_size(self, batch: TensorDictBase) -> Tensor:
+        """Return "ESS" for a whole batch, without running the networks. NaN if none is borrowed."""
+        borrowed = self._borrowed(batch)
+        share = terms.effective_sample_size(self._log_mu(batch, borrowed), borrowed)
+        return torch.where(borrowed.any(), share, torch.nan)
+
+    def _run_networks(self, tensordict: TensorDictBase) -> Distribution:
+        distribution = self.actor_network.get_dist(tensordict)
+        if self.critic_network is not None:
+            self.critic_network(tensordict)
+        return distribution
+
+    def _network_keys(self, side: str) -> list[NestedKey]:
+        networks = (self.actor_network, self.critic_network)
+        return list(dict.fromkeys(key for net in networks for key in getattr(net, side, ())))
+
+    def _valid(self, tensordict: TensorDictBase) -> Tensor:
+        return valid_rows(tensordict, (*self._loss_mask_keys(), ("next", self.tensor_keys.valid)))
+
+    def _borrowed(self, tensordict: TensorDictBase) -> Tensor:
+        valid, borrowed = self._valid(tensordict), tensordict.get(self.tensor_keys.borrowed, None)
+        return torch.zeros_like(valid) if borrowed is None else valid & borrowed.view_as(valid)
+
+    def _policy_id(self, tensordict: TensorDictBase) -> Tensor:
+        policy_id = tensordict.get(keys.POLICY_ID, None)
+        if policy_id is None:
+            return self.entropy_coeff.new_zeros(tensordict.batch_size, dtype=torch.int64)
+        return policy_id.reshape(tensordict.batch_size)
+
+    def _log_mu(self, tensordict: TensorDictBase, borrowed: Tensor) -> Tensor:
+        collected = tensordict[self.tensor_keys.sample_log_prob]
+        if tensordict.get(self.tensor_keys.borrowed, None) is None:
+            return collected.new_zeros(borrowed.shape)
+        log_mu = tensordict[self.tensor_keys.learner_log_prob] - collected
+        return torch.where(borrowed, log_mu.reshape(borrowed.shape), 0.0)
+
+    def _shares(self, counted: Tensor, valid: Tensor, member: Tensor) -> Tensor:
+        """Return the weight of each row in the reduction of a term over the `counted` rows."""
+        if self.reduction != "mean":
+            return counted.float()
+        if self.form.pooled:
+            return counted / valid.sum().clamp_min(1)
+        member = member * counted.unsqueeze(-1)
+        rows_by_policy = member.reshape(-1, self.num_policies).sum(0)
+        return (member / rows_by_policy.clamp_min(1)).sum(-1) / self.num_policies
+
+    def _check_blocks(self, policy_id: Tensor) -> None:
+        # Once for each number of envs, as it waits for the device.
+        if self._checked_envs == len(policy_id):
+            return
+        expected = Blocks(len(policy_id), self.num_policies).policy_ids(policy_id.device)
+        if (policy_id != expected.unsqueeze(1)).any():
+            raise UsageError(
+                f"The rollout's policy_id is not {self.num_policies} contiguous blocks in order. "
+                "Collect with BlockCollector, with num_blocks equal to the loss's num_policies."
+            )
+        self._checked_envs = len(policy_id)
+
+
+def _action_spec(actor: TensorDictModuleBase) -> TensorSpec:
+    """Return the bounds in an actor's spec, or [-1, 1] if it names none."""
+    spec = getattr(actor, "spec", None)
+    entries = [] if spec is None else [x for x in spec.values(True, True) if x is not None]
+    return entries[0][(0,) * spec.ndim] if len(entries) == 1 else Bounded(-1.0, 1.0, (1,))
+
+
+def _entropy(distribution: Distribution) -> Tensor:
+    try:
+        return distribution.entropy()
+    except NotImplementedError:
+        return -distribution.log_prob(distribution.rsample())
+
+
+def _divergence(
+    old: TensorDictBase, new: TensorDictBase, log_ratio: Tensor, log_mu: Tensor
+) -> Tensor:
+    """Return KL(learner before the update || learner now): exact if the parameters are stored."""
+    for names in (("loc", "scale"), ("logits",)):
+        if all(old.get(name, None) is not None for name in names):
+            return terms.divergence(old, new)
+    return log_mu.exp() * (log_ratio.expm1() - log_ratio)
+
+
+def _mean(x: Tensor, counted: Tensor) -> Tensor:
+    return torch.where(counted, x.float(), 0.0).sum() / counted.sum().clamp_min(1)

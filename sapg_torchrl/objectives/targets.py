@@ -1,0 +1,82 @@
+"""Advantages and critic targets. All tensors are `[..., T, 1]`."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torchrl.objectives.value.functional import generalized_advantage_estimate, td0_return_estimate
+
+
+class Transitions(NamedTuple):
+    """Rewards and flags, with the values of the policy that is to learn from them.
+
+    Attributes:
+        reward: The reward.
+        value: V(s).
+        next_value: V(s'), where s' is the final observation if the episode ended.
+        terminated: Nothing follows s', so its value is not used.
+        cut: The next row does not continue this one, so no sum runs on into it.
+    """
+
+    reward: Tensor
+    value: Tensor
+    next_value: Tensor
+    terminated: Tensor
+    cut: Tensor
+
+    @classmethod
+    def masked(
+        cls,
+        *,
+        reward: Tensor,
+        value: Tensor,
+        next_value: Tensor,
+        terminated: Tensor,
+        done: Tensor,
+        valid: Tensor,
+    ) -> "Transitions":
+        """Build transitions on which invalid rows and unused values, even NaN, have no effect."""
+        followed = torch.cat([valid[..., 1:, :], torch.zeros_like(valid[..., :1, :])], -2)
+        return cls(
+            reward=torch.where(valid, reward, 0.0),
+            value=torch.where(valid, value, 0.0),
+            next_value=torch.where(valid & ~terminated, next_value, 0.0),
+            terminated=terminated,
+            cut=done | terminated | ~(valid & followed),
+        )
+
+
+def one_step_return(steps: Transitions, gamma: float) -> Tensor:
+    """Return r + gamma V(s'), the critic's target on borrowed rows."""
+    return td0_return_estimate(gamma, steps.next_value, steps.reward, steps.terminated)
+
+
+def n_step_return(steps: Transitions, gamma: float, n: int) -> Tensor:
+    """Return n discounted rewards plus the value after them, or fewer where a sum is cut."""
+    one_step = target = one_step_return(steps, gamma)
+    for _ in range(n - 1):
+        target = torch.where(steps.cut, one_step, steps.reward + gamma * target.roll(-1, -2))
+    return target
+
+
+def gae(steps: Transitions, gamma: float, lmbda: float) -> tuple[Tensor, Tensor]:
+    """Return the generalised advantage estimate and its return."""
+    return generalized_advantage_estimate(
+        gamma, lmbda, steps.value, steps.next_value, steps.reward, steps.cut, steps.terminated
+    )
+
+
+def standardize(advantage: Tensor, group: Tensor) -> Tensor:
+    """Give the advantages of each group mean 0 and variance 1.
+
+    Args:
+        advantage: `[..., 1]`.
+        group: One-hot rows `[..., groups]`. A row of zeros is in no group, and comes out as 0.
+    """
+    flat, group = advantage.reshape(-1, 1), group.reshape(-1, group.shape[-1])
+    count = group.sum(0).clamp_min(1).unsqueeze(1)
+    counted = group.sum(1, keepdim=True) > 0
+    flat = torch.where(counted, flat, 0.0)
+    centred = flat - group @ (group.T @ flat / count)
+    std = group @ (group.T @ centred.square() / count).sqrt()
+    return (centred / (std + 1e-8)).reshape(advantage.shape)

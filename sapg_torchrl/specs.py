@@ -1,0 +1,184 @@
+"""What a model needs to know about an env, in a form that a checkpoint can hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from tensordict import NestedKey
+from torchrl.data import (
+    Binary,
+    Bounded,
+    Categorical,
+    Composite,
+    MultiCategorical,
+    MultiOneHot,
+    NonTensor,
+    OneHot,
+    TensorSpec,
+    Unbounded,
+)
+from torchrl.envs import EnvBase
+
+from sapg_torchrl import keys
+from sapg_torchrl.errors import UsageError, require
+
+_NOT_OBSERVED = {
+    keys.CRITIC_OBSERVATION,
+    keys.FINAL_LOST,
+    keys.IS_INIT,
+    keys.SUCCESSES,
+    keys.VALID,
+    "episode_reward",
+    "step_count",
+}
+
+
+def check_layout(env: EnvBase) -> None:
+    """Refuse an env that is not one batch of single-agent envs with a scalar reward."""
+    require(isinstance(env, EnvBase), f"Expected a TorchRL EnvBase, not {type(env).__name__}.")
+    require(
+        len(env.batch_size) == 1,
+        f"The env's batch_size is {list(env.batch_size)}, but must be [num_envs]. "
+        "torchrl.envs.SerialEnv and ParallelEnv batch an env that is not batched.",
+    )
+    require(
+        len(env.action_keys) == 1,
+        f"The env has the actions {env.action_keys}; only one action entry is supported.",
+    )
+    require(
+        env.reward_keys == ["reward"]
+        and env.full_reward_spec["reward"].shape[1:] == (1,)
+        and "done" in env.done_keys,
+        'The env must give one "reward" and one "done" flag at the root, both [num_envs, 1].',
+    )
+
+
+def is_index(spec: TensorSpec) -> bool:
+    """Return whether the spec's values are class indices with one number of classes."""
+    return isinstance(spec, Categorical) and not isinstance(spec, Binary | MultiCategorical)
+
+
+def is_one_hot(spec: TensorSpec) -> bool:
+    """Return whether the spec's values are a single one-hot choice."""
+    return isinstance(spec, OneHot) and not isinstance(spec, MultiOneHot) and spec.ndim == 1
+
+
+@dataclass(frozen=True)
+class EnvSpecs:
+    """The specs of one env, with no batch dimension.
+
+    Attributes:
+        observation: The entries that the actor reads.
+        action: The action.
+        critic_observation: The entries that the critic reads, if they are not the actor's.
+        action_key: Where the env expects its action.
+    """
+
+    observation: Composite
+    action: TensorSpec
+    critic_observation: Composite | None = None
+    action_key: NestedKey = "action"
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        observation_keys: Sequence[NestedKey] | None = None,
+        critic_keys: Sequence[NestedKey] | None = None,
+    ) -> "EnvSpecs":
+        """Read the specs of a batched env.
+
+        Args:
+            env: The env.
+            observation_keys: The actor's entries. By default "observation", or where there is no
+                such entry, all but bookkeeping such as "step_count".
+            critic_keys: The critic's entries. By default "critic_observation" if the env has it.
+                An empty list gives the critic the actor's entries.
+        """
+        check_layout(env)
+        spec = env.observation_spec
+        names = [name for name, entry in spec.items() if not isinstance(entry, NonTensor)]
+        if observation_keys is None:
+            observed = [name for name in names if name not in _NOT_OBSERVED]
+            observation_keys = [keys.OBSERVATION] if keys.OBSERVATION in names else observed
+        if critic_keys is None:
+            critic_keys = [name for name in names if name == keys.CRITIC_OBSERVATION]
+        require(len(observation_keys) > 0, "The policy is given no observation to read.")
+        for key in (*observation_keys, *critic_keys):
+            require(key in spec.keys(True), f"The env has no observation {key!r}; it has {names}.")
+        critic = Composite({key: spec[key][0].to("cpu") for key in critic_keys})
+        return cls(
+            observation=Composite({key: spec[key][0].to("cpu") for key in observation_keys}),
+            action=env.full_action_spec[env.action_key][0].to("cpu"),
+            critic_observation=critic if critic_keys else None,
+            action_key=env.action_key,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the specs with lists, numbers and strings alone."""
+        critic = self.critic_observation
+        return {
+            "observation": _describe_entries(self.observation),
+            "critic_observation": None if critic is None else _describe_entries(critic),
+            "action": _describe(self.action_key, self.action, with_bounds=True),
+        }
+
+    @classmethod
+    def from_dict(cls, description: dict[str, Any]) -> "EnvSpecs":
+        """Undo `to_dict`."""
+        critic = description["critic_observation"]
+        action_key, action = _rebuild(description["action"])
+        return cls(
+            observation=Composite(dict(map(_rebuild, description["observation"]))),
+            action=action,
+            critic_observation=None if critic is None else Composite(dict(map(_rebuild, critic))),
+            action_key=action_key,
+        )
+
+    def sizes(self) -> dict[str, str]:
+        """Return what a network's shapes depend on, by role, in words."""
+        described = self.to_dict()
+        described["action"] = [described["action"]]
+        return {
+            role: ", ".join(map(_in_words, entries or [])) or "none"
+            for role, entries in described.items()
+        }
+
+
+def _describe_entries(spec: Composite) -> list[dict[str, Any]]:
+    return [_describe(key, entry) for key, entry in spec.items(True, True)]
+
+
+def _describe(key: NestedKey, spec: TensorSpec, *, with_bounds: bool = False) -> dict[str, Any]:
+    entry = {
+        "key": [key] if isinstance(key, str) else list(key),
+        "kind": "array",
+        "shape": list(spec.shape),
+        "dtype": str(spec.dtype).removeprefix("torch."),
+    }
+    if is_index(spec) or is_one_hot(spec):
+        entry |= {"kind": "index" if is_index(spec) else "one_hot", "classes": int(spec.n)}
+    elif with_bounds and isinstance(spec, Bounded):
+        entry |= {"low": spec.low.tolist(), "high": spec.high.tolist()}
+    return entry
+
+
+def _rebuild(entry: dict[str, Any]) -> tuple[NestedKey, TensorSpec]:
+    key = entry["key"][0] if len(entry["key"]) == 1 else tuple(entry["key"])
+    layout = {"shape": torch.Size(entry["shape"]), "dtype": getattr(torch, entry["dtype"])}
+    match entry["kind"]:
+        case "index":
+            return key, Categorical(entry["classes"], **layout)
+        case "one_hot":
+            return key, OneHot(entry["classes"], **layout)
+        case "array" if "low" in entry:
+            return key, Bounded(torch.tensor(entry["low"]), torch.tensor(entry["high"]), **layout)
+        case "array":
+            return key, Unbounded(**layout)
+    raise UsageError(f"Unknown kind of spec {entry['kind']!r}. Upgrade sapg-torchrl.")
+
+
+def _in_words(entry: dict[str, Any]) -> str:
+    size = f"{entry['classes']} classes" if "classes" in entry else f"shape {entry['shape']}"
+    return f"{'.'.join(entry['key'])} of {size}"

@@ -1,0 +1,8 @@
+"""The training loop and evaluation, with no Hydra."""
+
+from sapg_torchrl.training.evaluation import evaluate
+from sapg_torchrl.training.learner import Learner
+from sapg_torchrl.training.schedules import AdaptiveRate
+from sapg_torchrl.training.trainer import Trainer
+
+__all__ = ["AdaptiveRate", "Learner", "Trainer", "evaluate"]

@@ -1,0 +1,55 @@
+"""The checkpoint file. docs/runs.md describes its entries."""
+
+import os
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sapg_torchrl import __version__
+from sapg_torchrl.errors import UsageError, require
+
+FORMAT = "sapg-torchrl"
+FORMAT_VERSION = 1
+
+
+def save_checkpoint(path: Path, contents: dict[str, Any]) -> None:
+    """Write tensors and plain values, so that `path` is either whole or absent."""
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            torch.save(header | contents, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    """Read a checkpoint onto the CPU, without running any code that it may hold."""
+    try:
+        # torch.load does not verify the archive's checksums.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError as error:
+        raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, OSError, EOFError) as error:
+        raise UsageError(
+            f"{path} is corrupt, or is not a checkpoint of sapg-torchrl. Use an earlier one."
+        ) from error
+    require(
+        isinstance(contents, dict) and contents.get("format") == FORMAT,
+        f"{path} is not a checkpoint of sapg-torchrl. Name a file in a run's checkpoints folder.",
+    )
+    require(
+        contents["format_version"] <= FORMAT_VERSION,
+        f"{path} has format version {contents['format_version']}, and this release reads up to "
+        f"{FORMAT_VERSION}. Upgrade sapg-torchrl.",
+    )
+    return contents

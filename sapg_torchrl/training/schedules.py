@@ -1,0 +1,37 @@
+"""Learning-rate rules. They work on device tensors, so they never wait for the host."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sapg_torchrl.errors import require
+
+
+@dataclass(frozen=True)
+class AdaptiveRate:
+    """Lowers the rate if the KL is over twice its target, and raises it if under half.
+
+    TorchRL's `KLAdaptiveLR` has the same rule, but reads the KL back to the host.
+
+    Attributes:
+        target_kl: The KL to aim for.
+        factor: The size of one change.
+        min_lr: The rate is not lowered past this.
+        max_lr: The rate is not raised past this.
+    """
+
+    target_kl: float = 0.016
+    factor: float = 1.5
+    min_lr: float = 1e-6
+    max_lr: float = 1e-2
+
+    def __post_init__(self) -> None:
+        require(self.target_kl > 0, f"target_kl must be positive, not {self.target_kl}.")
+
+    def __call__(self, lr: Tensor, kl: Tensor) -> Tensor:
+        """Return the rate that follows `lr` after an epoch with this mean KL."""
+        lowered = (lr / self.factor).clamp_min(self.min_lr).minimum(lr)
+        raised = (lr * self.factor).clamp_max(self.max_lr).maximum(lr)
+        lr = torch.where(kl > 2 * self.target_kl, lowered, lr)
+        return torch.where(kl < self.target_kl / 2, raised, lr)
