@@ -67,7 +67,7 @@ class Surface(NamedTuple):
     def pressure(self, depth: Tensor, parting_speed: Tensor) -> Tensor:
         """Return the normal force, which can push but not pull."""
         force = self.stiffness * depth - self.damping * parting_speed
-        return torch.where((depth > 0) & (force > 0), force, 0.0)
+        return torch.where(depth > 0, force.relu(), 0.0)
 
     def drag(self, pressure: Tensor, sliding_speed: Tensor, shear: Tensor) -> tuple[Tensor, Tensor]:
         """Return the friction force, and the next `shear`: the load on the friction spring."""
@@ -77,8 +77,17 @@ class Surface(NamedTuple):
 
 
 def bounded(value: Tensor, limit: Tensor) -> Tensor:
-    """Clamp `value` to plus or minus `limit`. It compiles to less work than `clamp` does."""
-    return torch.where(value > limit, limit, torch.where(value < -limit, -limit, value))
+    """Clamp `value` to plus or minus `limit`."""
+    return value.clamp(-limit, limit)
+
+
+def kept(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Return `tensors`, which share a shape, in a way that makes the compiler store them.
+
+    Left alone it pastes a formula into every place that uses its result, and the time to compile
+    a chain of such formulas grows exponentially.
+    """
+    return torch.stack(tensors).unbind()
 
 
 def table_on_box(box: Box, corners: Tensor, surface: Surface, shear: Tensor) -> tuple[Push, Tensor]:
@@ -92,8 +101,11 @@ def table_on_box(box: Box, corners: Tensor, surface: Surface, shear: Tensor) -> 
     """
     lever_x = _CORE * (box.cos * corners[0] - box.sin * corners[1])
     lever_y = _CORE * (box.sin * corners[0] + box.cos * corners[1]) - BOX_ROUNDING
+    lever_x, lever_y = kept(lever_x, lever_y)
     pressure = surface.pressure(-box.y - lever_y, box.speed_y + box.spin * lever_x)
-    drag, shear = surface.drag(pressure, box.speed_x - box.spin * lever_y, shear)
+    pressure, sliding = kept(pressure, box.speed_x - box.spin * lever_y)
+    drag, shear = surface.drag(pressure, sliding, shear)
+    (drag,) = kept(drag)
     support = pressure.sum(0)
     return Push(drag.sum(0), support, (lever_x * pressure - lever_y * drag).sum(0), support), shear
 
@@ -120,30 +132,35 @@ def rods_on_box(
         box.cos,
         -box.sin,
     )
-    spin = box.spin - rods.spin
+    start_x, start_y, along_x, along_y, drift_x, drift_y, spin = kept(
+        start_x, start_y, along_x, along_y, drift_x, drift_y, box.spin - rods.spin
+    )
 
-    x, y = start_x + pads * along_x, start_y + pads * along_y
+    x, y = kept(start_x + pads * along_x, start_y + pads * along_y)
     (normal_x, normal_y), distance = _nearest_side(x, y)
     x, y = x + PAD_RADIUS * normal_x, y + PAD_RADIUS * normal_y
     speed_x, speed_y = drift_x - spin * y, drift_y + spin * x
     pressure = surface.pressure(PAD_RADIUS - distance, speed_x * normal_x + speed_y * normal_y)
-    drag, shear = surface.drag(pressure, speed_y * normal_x - speed_x * normal_y, shear)
-    force_x, force_y = _turned(pressure, drag, normal_x, normal_y)
+    pressure, sliding = kept(pressure, speed_y * normal_x - speed_x * normal_y)
+    drag, shear = surface.drag(pressure, sliding, shear)
+    force_x, force_y = kept(*_turned(pressure, drag, normal_x, normal_y))
     force = _turned(force_x.sum(0), force_y.sum(0), box.cos, box.sin)
-    return Push(*force, (x * force_y - y * force_x).sum(0), pressure.sum(0)), shear
+    return Push(*kept(*force, (x * force_y - y * force_x).sum(0), pressure.sum(0))), shear
 
 
 def _nearest_side(x: Tensor, y: Tensor) -> tuple[Vector, Tensor]:
     """Return the inward normal and the signed distance of the box's surface, from its frame."""
     past_x, past_y = x.abs() - _CORE, y.abs() - _CORE
-    sideways = past_x > past_y
-    most = torch.where(sideways, past_x, past_y)
     # A point inside the core is treated as one just outside the core's nearest side.
-    inside = torch.where(most < 1e-5, 1e-5 - most, 0.0)
-    out_x, out_y = (past_x + inside).relu(), (past_y + inside).relu()
-    length = (out_x * out_x + out_y * out_y).sqrt()
-    normal = torch.where(x > 0, -out_x, out_x) / length, torch.where(y > 0, -out_y, out_y) / length
-    return normal, length - inside - BOX_ROUNDING
+    inside = (1e-5 - torch.maximum(past_x, past_y)).relu()
+    out_x, out_y, inside = kept((past_x + inside).relu(), (past_y + inside).relu(), inside)
+    length = (out_x.square() + out_y.square()).sqrt()
+    normal_x, normal_y, distance = kept(
+        torch.where(x > 0, -out_x, out_x) / length,
+        torch.where(y > 0, -out_y, out_y) / length,
+        length - inside - BOX_ROUNDING,
+    )
+    return (normal_x, normal_y), distance
 
 
 def _turned(x: Tensor, y: Tensor, cos: Tensor, sin: Tensor) -> Vector:

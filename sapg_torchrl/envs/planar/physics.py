@@ -14,6 +14,7 @@ from sapg_torchrl.envs.planar.contacts import (
     Surface,
     Vector,
     bounded,
+    kept,
     rods_on_box,
     table_on_box,
 )
@@ -123,8 +124,7 @@ class Physics:
             bucket_x: `[N]`, the middle of the bucket, if there is one.
         """
         x, y, angle = bodies.box
-        # Stacking makes the compiler keep these, and not work them out again for every contact.
-        box = Box(x, y, *torch.stack([angle.cos(), angle.sin()]), *bodies.box_velocity)
+        box = Box(x, y, *kept(angle.cos(), angle.sin()), *bodies.box_velocity)
         hand = _hand_rods(bodies)
         push, pad_shear = rods_on_box(box, hand, self._hand_pads, self._pad, bodies.pad_shear)
         table, corner_shear = table_on_box(box, self._corners, self._table, bodies.corner_shear)
@@ -158,7 +158,7 @@ class Physics:
         )
         force_x, force_y = -push.x, support - push.y
         reaction = push.torque + (box.x - hand.x) * push.y - (box.y - hand.y) * push.x
-        torque = hand.along_x * support - reaction
+        force_y, torque = kept(force_y, hand.along_x * support - reaction)
 
         # From the fingertips inwards, each link passes its load to the one that carries it.
         borne_x, borne_y, torques = force_x[2], force_y[2], [torque[2]]
@@ -177,9 +177,10 @@ class Physics:
         wanted = torch.where(self._slides, top_speed * action, _SERVO_GAIN * miss)
         force = bounded(gain * (bounded(wanted, top_speed) - bodies.joint_speeds), top_force)
         speeds = bodies.joint_speeds + SUBSTEP_SECONDS * (force + load) / inertia
-        free = bodies.joints + SUBSTEP_SECONDS * speeds
-        joints = free.clamp(low, high)
-        return joints, torch.where(joints == free, speeds, 0.0)
+        # A joint stops dead at the end of its range.
+        room = (low - bodies.joints, high - bodies.joints)
+        speeds = speeds.clamp(room[0] / SUBSTEP_SECONDS, room[1] / SUBSTEP_SECONDS)
+        return bodies.joints + SUBSTEP_SECONDS * speeds, speeds
 
 
 def at_rest(joints: Tensor, box: Tensor) -> Bodies:
@@ -202,16 +203,16 @@ def _hand_rods(bodies: Bodies) -> Rods:
     joints, speeds = bodies.joints, bodies.joint_speeds
     along_x, along_y = links(joints)
     side = _sides(joints)
-    spin = _chained(speeds[2], side * speeds[3:5], side * speeds[5:7])
-    return Rods(
-        x=_chained(joints[0], along_x[0], along_x[1]),
-        y=_chained(joints[1], along_y[0], along_y[1]),
-        along_x=along_x,
-        along_y=along_y,
-        speed_x=_chained(speeds[0], -spin[0] * along_y[0], -spin[1] * along_y[1]),
-        speed_y=_chained(speeds[1], spin[0] * along_x[0], spin[1] * along_x[1]),
-        spin=spin,
+    x, y, spin = kept(
+        _chained(joints[0], along_x[0], along_x[1]),
+        _chained(joints[1], along_y[0], along_y[1]),
+        _chained(speeds[2], side * speeds[3:5], side * speeds[5:7]),
     )
+    speed_x, speed_y = kept(
+        _chained(speeds[0], -spin[0] * along_y[0], -spin[1] * along_y[1]),
+        _chained(speeds[1], spin[0] * along_x[0], spin[1] * along_x[1]),
+    )
+    return Rods(x, y, along_x, along_y, speed_x, speed_y, spin)
 
 
 def _wall_rods(bucket_x: Tensor) -> Rods:

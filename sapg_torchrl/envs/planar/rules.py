@@ -18,7 +18,7 @@ from sapg_torchrl.envs.planar.physics import (
 )
 from sapg_torchrl.envs.planar.tasks import Task
 
-OBSERVATION_SIZE = 38
+OBSERVATION_SIZE = 40
 NOISE_SIZE = 6
 REWARD_TERMS = ("reach", "height", "lift", "carry", "success", "motion")
 
