@@ -84,8 +84,8 @@ def bounded(value: Tensor, limit: Tensor) -> Tensor:
 def kept(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Return `tensors`, which share a shape, in a way that makes the compiler store them.
 
-    Left alone it pastes a formula into every place that uses its result, and the time to compile
-    a chain of such formulas grows exponentially.
+    Left alone it pastes a formula into every place that uses its result, so that a chain of
+    formulas takes several times as long to compile.
     """
     return torch.stack(tensors).unbind()
 
@@ -99,13 +99,11 @@ def table_on_box(box: Box, corners: Tensor, surface: Surface, shear: Tensor) -> 
         surface: The contact law.
         shear: `[4, N]`, the load on the friction springs.
     """
-    lever_x = _CORE * (box.cos * corners[0] - box.sin * corners[1])
-    lever_y = _CORE * (box.sin * corners[0] + box.cos * corners[1]) - BOX_ROUNDING
-    lever_x, lever_y = kept(lever_x, lever_y)
+    corner_x, corner_y = _turned(corners[0], corners[1], box.cos, box.sin)
+    lever_x, lever_y = kept(_CORE * corner_x, _CORE * corner_y - BOX_ROUNDING)
     pressure = surface.pressure(-box.y - lever_y, box.speed_y + box.spin * lever_x)
     pressure, sliding = kept(pressure, box.speed_x - box.spin * lever_y)
     drag, shear = surface.drag(pressure, sliding, shear)
-    (drag,) = kept(drag)
     support = pressure.sum(0)
     return Push(drag.sum(0), support, (lever_x * pressure - lever_y * drag).sum(0), support), shear
 
