@@ -84,7 +84,7 @@ def record(env: EnvBase, steps: int, policy: Policy | None, *, scribble: bool = 
             for output, _copy in held:
                 output.zero_()
             held.clear()
-        given[env.action_key] = policy(given).to(env.device or "cpu")
+        given[env.action_key] = policy(given).to(env.device or "cpu", copy=True)
         keep(given.select(env.action_key))
         stepped, current = env.step_and_maybe_reset(given)
         outcome = stepped["next"]
