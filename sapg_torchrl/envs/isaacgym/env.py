@@ -1,0 +1,216 @@
+"""IsaacGymEnvs' tasks as a TorchRL env."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded, Composite, Unbounded
+
+from sapg_torchrl import keys
+from sapg_torchrl.envs.isaacgym.interpreter import find_interpreter
+from sapg_torchrl.envs.isaacgym.remote import RemoteDriver
+from sapg_torchrl.envs.isaacgym.request import build_request
+from sapg_torchrl.envs.isaacgym.worker.driver import Driver
+from sapg_torchrl.envs.isaacgym.worker.protocol import TaskError
+from sapg_torchrl.envs.simulator import Observation, ResetStyle, SimulatorEnv, SimulatorStep
+from sapg_torchrl.errors import UsageError, require
+
+logger = logging.getLogger(__name__)
+
+START_TIMEOUT = 1800.0
+
+
+class IsaacGymEnv(SimulatorEnv):
+    """A task of IsaacGymEnvs.
+
+    Given a name, it runs the task in a worker under Isaac Gym's own Python, which needs nothing
+    of this package. Given a `VecTask`, it steps that in this process.
+
+    Privileged states, where the task fills them in, are under "critic_observation". The step
+    after an episode's end is a filler. Actions are clamped to the task's action space.
+
+    Args:
+        task: A `VecTask`, a name from IsaacGymEnvs' `cfg/task`, or a subtask such as
+            "AllegroKukaRegrasping".
+        num_envs: The number of envs. Required with a name.
+        device: Where outputs go. By default a `VecTask`'s `rl_device`; for a name, the GPU if
+            there is one.
+        seed: Seeds the global generators of the process that runs the task. A worker's default
+            is 0; this process's are otherwise left alone.
+        reset_style: "next_step" or "same_step", for a task class of your own.
+        python: The interpreter, or its environment's folder. By default SAPG_ISAACGYM_PYTHON.
+            This and the remaining arguments go with a name only.
+        headless: False opens Isaac Gym's viewer.
+        sim_device: Where physics runs. By default `device`.
+        env: New values for the `env` section of the task's config: `{"episodeLength": 400}`.
+        sim: Likewise for its `sim` section.
+        overrides: Any other Hydra overrides of IsaacGymEnvs' config: `["pipeline=cpu"]`.
+        start_timeout: The seconds after which a worker that has not built the task is stopped.
+        step_timeout: The same for a step.
+        verbose: Log all that the worker prints. Otherwise only warnings are.
+
+    Raises:
+        UsageError: Also from later calls, if the worker crashes or hangs.
+
+    Examples:
+        >>> env = IsaacGymEnv("Ant", num_envs=4096, python="~/miniconda3/envs/rlgpu/bin/python")
+        >>> rollout = env.rollout(16, break_when_any_done=False)
+        >>> env.close()
+    """
+
+    def __init__(
+        self,
+        task: Any,
+        *,
+        num_envs: int | None = None,
+        device: torch.device | str | None = None,
+        seed: int | None = None,
+        reset_style: str | None = None,
+        python: str | os.PathLike[str] | None = None,
+        headless: bool = True,
+        sim_device: str | None = None,
+        env: Mapping[str, Any] | None = None,
+        sim: Mapping[str, Any] | None = None,
+        overrides: Sequence[str] = (),
+        start_timeout: float = START_TIMEOUT,
+        step_timeout: float = 300.0,
+        verbose: bool = False,
+    ) -> None:
+        require(
+            reset_style in (None, "next_step", "same_step"),
+            f"reset_style must be next_step or same_step, not {reset_style!r}.",
+        )
+        driver: Driver | RemoteDriver
+        if isinstance(task, str):
+            if num_envs is None:
+                raise UsageError(f"IsaacGymEnv({task!r}) needs num_envs.")
+            timeouts = {"start_timeout": start_timeout, "step_timeout": step_timeout}
+            for name, seconds in timeouts.items():
+                require(
+                    isinstance(seconds, int | float) and seconds > 0,
+                    f"{name} must be a positive number of seconds, not {seconds!r}.",
+                )
+            device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
+            request = build_request(
+                task,
+                num_envs=num_envs,
+                sim_device=str(device if sim_device is None else sim_device),
+                seed=seed or 0,
+                headless=headless,
+                sections={"env": env, "sim": sim},
+                overrides=overrides,
+            )
+            request["reset_style"] = reset_style
+            driver = RemoteDriver(find_interpreter(python), request, verbose=verbose, **timeouts)
+        else:
+            require(
+                headless and not any([python, sim_device, env, sim, overrides]),
+                "python, headless, sim_device, env, sim and overrides say how to build a task. "
+                "Drop them, or pass the task's name in place of a VecTask.",
+            )
+            driver = _local_driver(task, num_envs, seed, reset_style)
+            device = device or getattr(task, "rl_device", task.device)
+
+        about = driver.description
+        observations = {keys.OBSERVATION: Unbounded((about.observations,))}
+        if about.states:
+            observations[keys.CRITIC_OBSERVATION] = Unbounded((about.states,))
+        low, high = torch.tensor(about.action_low), torch.tensor(about.action_high)
+        super().__init__(
+            num_envs=about.num_envs,
+            observation_spec=Composite(observations),
+            action_spec=Bounded(low, high, low.shape),
+            reset_style=ResetStyle(about.reset_style or "next_step"),
+            device=device,
+            counts_successes=about.counts_successes,
+        )
+        self.driver = driver
+        self._ended_at_once: Tensor | None = None
+        if about.reset_style is None:
+            logger.warning(
+                "%s is not a known task, so it is assumed to reset an env on the step after its "
+                "episode ends, as most do. Say which it does with reset_style=next_step or "
+                "same_step.",
+                about.name,
+            )
+
+    def metrics(self) -> Mapping[str, float]:
+        """Return each reward term's mean per step since the last call, and the task's extras."""
+        return self.driver.metrics()
+
+    def curriculum(self) -> dict[str, float]:
+        return self.driver.curriculum()
+
+    def set_curriculum(self, state: Mapping[str, float]) -> None:
+        # Checked here, as a worker does not survive a call that fails.
+        for name in state:
+            require(
+                name in self.curriculum(),
+                f"{self.driver.description.name} has no curriculum level {name!r}. Use the task "
+                "that the checkpoint was trained on.",
+            )
+        self.driver.set_curriculum(state)
+
+    def freeze_curriculum(self) -> None:
+        """Keep the present difficulty from now on, so that a score belongs to one tolerance."""
+        self.driver.freeze_curriculum()
+
+    def render(self) -> np.ndarray:
+        raise UsageError("Isaac Gym draws only in its own viewer. Watch with headless=false.")
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        if isinstance(self.driver, RemoteDriver):
+            self.driver.process.close()
+        super().close(raise_if_closed=raise_if_closed)
+
+    def _set_seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self.driver.seed(seed)
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
+        start = super()._reset(tensordict, **kwargs)
+        # A restart is itself a step. Where that ended the episode, the next step is a filler.
+        if self._ended_at_once is not None:
+            self._ended, self._ended_at_once = self._ended_at_once, None
+        return start
+
+    def _restart(self) -> Observation:
+        arrays = self.driver.restart()
+        self._ended_at_once = self._column(arrays["terminated"] | arrays["truncated"], torch.bool)
+        return _observation(arrays)
+
+    def _advance(self, action: Tensor) -> SimulatorStep:
+        arrays = self.driver.step(action.detach())
+        return SimulatorStep(
+            _observation(arrays),
+            arrays["reward"],
+            arrays["terminated"],
+            arrays["truncated"],
+            successes=arrays.get("successes"),
+        )
+
+
+def _local_driver(
+    task: Any, num_envs: int | None, seed: int | None, reset_style: str | None
+) -> Driver:
+    try:
+        driver = Driver(task, reset_style)
+    except TaskError as error:
+        raise UsageError(str(error)) from None
+    require(
+        num_envs in (None, task.num_envs),
+        f"num_envs={num_envs}, but the task has {task.num_envs} envs. Given a cfg, "
+        "isaacgymenvs.make ignores its num_envs: set cfg.num_envs.",
+    )
+    if seed is not None:
+        driver.seed(seed)
+    return driver
+
+
+def _observation(arrays: Mapping[str, Tensor]) -> Observation:
+    return {keys.OBSERVATION: arrays["observation"], keys.CRITIC_OBSERVATION: arrays.get("states")}

@@ -1,0 +1,61 @@
+"""What the worker prints."""
+
+import collections
+import itertools
+import logging
+import re
+from typing import IO
+
+logger = logging.getLogger(__name__)
+
+_LINES_KEPT, _LINES_SHOWN, _FRAMES_SHOWN, _LONGEST_LINE = 200, 12, 3, 300
+_ALARMING = re.compile("warning|error|overflow", re.IGNORECASE)
+_MOST_WARNINGS = 10
+# As `faulthandler` prints it after a crash or a hang, innermost first.
+_FRAME = re.compile(r'  File ".*", line \d+ in ')
+
+
+class Output:
+    """Keeps the end of the worker's output, and logs it.
+
+    Args:
+        verbose: Log every line as information, not for debugging.
+
+    Attributes:
+        lines: The latest lines.
+        watching: Whether lines that look like warnings are logged as such. Off at first, as even
+            a healthy start prints several.
+    """
+
+    def __init__(self, verbose: bool) -> None:
+        self.lines: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
+        self.watching = False
+        self._level = logging.INFO if verbose else logging.DEBUG
+        self._warned: set[str] = set()
+
+    def read(self, stream: IO[bytes]) -> None:
+        """Read to the end. Run it in a thread, as a full pipe would block the worker."""
+        with stream:
+            for raw in iter(lambda: stream.readline(1 << 16), b""):
+                if line := raw.decode(errors="replace").rstrip()[:_LONGEST_LINE]:
+                    self.lines.append(line)
+                    level = logging.WARNING if self._is_new_warning(line) else self._level
+                    logger.log(level, "Isaac Gym: %s", line)
+
+    def last_lines(self) -> list[str]:
+        """Return the lines for an error message. A deep stack must not crowd out the rest."""
+        shown: list[str] = []
+        for is_stack, lines in itertools.groupby(list(self.lines), lambda x: bool(_FRAME.match(x))):
+            if is_stack:
+                shown += [line for line in lines if '"<frozen' not in line][:_FRAMES_SHOWN]
+            else:
+                shown += lines
+        return shown[-_LINES_SHOWN:]
+
+    def _is_new_warning(self, line: str) -> bool:
+        """Return true once for each kind of warning, as a simulator repeats them on every step."""
+        if not (self.watching and _ALARMING.search(line)) or len(self._warned) >= _MOST_WARNINGS:
+            return False
+        known = len(self._warned)
+        self._warned.add(re.sub(r"\d+", "", line))
+        return len(self._warned) > known
