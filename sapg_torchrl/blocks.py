@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sapg_torchrl.errors import UsageError, require
 
@@ -41,13 +41,11 @@ def membership(policy_id: Tensor, num_policies: int) -> Tensor:
     Products with these rows stand in for look-ups and sums by policy. The backward pass of a
     look-up adds atomically, in an order that changes between runs; that of a product does not.
     """
-    # The check is left out wherever it would stall a device or break a graph.
-    if policy_id.device.type == "cpu" and not torch.compiler.is_compiling():
-        unknown = (policy_id < 0) | (policy_id >= num_policies)
-        if unknown.any():
-            raise UsageError(
-                f"The data has policy_id {int(policy_id[unknown][0])}, but num_policies is "
-                f"{num_policies}. Give the model, the collector and the loss the same number."
-            )
-    ids = torch.arange(num_policies, device=policy_id.device)
-    return (policy_id.unsqueeze(-1) == ids).float()
+    try:
+        return nn.functional.embedding(policy_id, torch.eye(num_policies, device=policy_id.device))
+    except IndexError as error:
+        unknown = policy_id[(policy_id < 0) | (policy_id >= num_policies)]
+        raise UsageError(
+            f"The data has policy_id {int(unknown[0])}, but num_policies is {num_policies}. "
+            "Give the model, the collector and the loss the same number."
+        ) from error

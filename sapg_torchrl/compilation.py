@@ -43,7 +43,8 @@ def maybe_compile(function: Function, device: torch.device, *, enabled: bool) ->
     if missing := missing_compiler(device):
         _warn_once(missing)
         return function
-    compiled = torch.compile(
+    # Isolated, as each collector or learner would otherwise use up one shared recompile budget.
+    compiled = torch.compile(  # type: ignore[call-overload]
         function, dynamic=False, isolate_recompiles=True, options={"fallback_random": True}
     )
     return cast(Function, compiled)

@@ -151,7 +151,7 @@ def _describe_entries(spec: Composite) -> list[dict[str, Any]]:
 
 
 def _describe(key: NestedKey, spec: TensorSpec, *, with_bounds: bool = False) -> dict[str, Any]:
-    entry = {
+    entry: dict[str, Any] = {
         "key": [key] if isinstance(key, str) else list(key),
         "kind": "array",
         "shape": list(spec.shape),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from sapg_torchrl import __version__
 from sapg_torchrl.app.parsing import key_of, run_with_hydra
 from sapg_torchrl.app.schema import TrainConfig
-from sapg_torchrl.errors import UsageError, require, suggest
+from sapg_torchrl.errors import exit_on_usage_error, require, suggest
 
 USAGE = """usage: sapg COMMAND [key=value ...]
 
@@ -64,14 +64,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     try:
-        require(
-            command in COMMANDS,
-            f"There is no command {command!r}.{suggest(command, COMMANDS)}\n{USAGE}",
-        )
-        COMMANDS[command](arguments)
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+        with exit_on_usage_error():
+            hint = suggest(command, COMMANDS)
+            require(command in COMMANDS, f"There is no command {command!r}.{hint}\n{USAGE}")
+            COMMANDS[command](arguments)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         raise SystemExit(130) from None

@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from sapg_torchrl.app.schema import TrainConfig, check_values, options
-from sapg_torchrl.errors import UsageError, require, suggest
+from sapg_torchrl.errors import UsageError, exit_on_usage_error, require, suggest
 
 Schema = TypeVar("Schema")
 
@@ -40,7 +40,9 @@ def run_with_hydra(job: Callable[[TrainConfig, set[str]], None], arguments: Sequ
 
     @hydra.main(config_path=str(config_dir()), config_name="config", version_base="1.3")
     def entry(config: DictConfig) -> None:
-        job(typed(TrainConfig, config), set(map(key_of, HydraConfig.get().overrides.task)))
+        # Reported in here, or Hydra would add a heading of its own.
+        with exit_on_usage_error():
+            job(typed(TrainConfig, config), set(map(key_of, HydraConfig.get().overrides.task)))
 
     # Hydra reads sys.argv alone, and without this variable prints errors its own way.
     os.environ["HYDRA_FULL_ERROR"] = "1"
@@ -64,6 +66,9 @@ def compose(overrides: Sequence[str]) -> TrainConfig:
 def typed(schema: type[Schema], values: Any, overrides: Sequence[str] = ()) -> Schema:
     """Return `values`, with Hydra-style `overrides` on top, as a checked dataclass."""
     with _explained(schema):
+        if OmegaConf.is_config(values):
+            # As plain values, since a key that Hydra added with + would bypass the schema.
+            values = OmegaConf.to_container(values, resolve=True)
         config = OmegaConf.merge(OmegaConf.structured(schema), values)
         for override in OverridesParser.create().parse_overrides(list(map(_for_hydra, overrides))):
             require(

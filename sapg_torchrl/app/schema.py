@@ -1,4 +1,4 @@
-"""Every option, with its type, its default and its allowed values. docs/options.md explains them."""
+"""Every option, with its type, default and allowed values. docs/options.md explains them."""
 
 import math
 from collections.abc import Callable, Iterator

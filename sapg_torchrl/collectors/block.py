@@ -124,11 +124,9 @@ class BlockCollector(BaseCollector):
         self._env_input = self.env.reset()
         self._reset_keys = list(self._env_input.keys(True, True))
         self._step_keys = [*self._observed, *self.env.reward_keys, *self.env.done_keys]
-        self._inputs = {
-            **{key: x.clone() for key, x in self._read(self._env_input, self._reset_keys).items()},
-            keys.POLICY_ID: self.policy_id,
-            keys.IS_INIT: torch.ones_like(self.policy_id, dtype=torch.bool).unsqueeze(1),
-        }
+        restart = torch.ones_like(self.policy_id, dtype=torch.bool).unsqueeze(1)
+        self._inputs = self._read(self._env_input, self._reset_keys, copy=True)
+        self._inputs |= {keys.POLICY_ID: self.policy_id, keys.IS_INIT: restart}
         if self._state_keys:
             with set_exploration_type(ExplorationType.DETERMINISTIC), set_recurrent_mode(False):
                 probe = self.policy(self.current)
@@ -189,8 +187,10 @@ class BlockCollector(BaseCollector):
         row, action = self._act(self._inputs)
         self._env_input.set(self._action_key, action.to(self.env.device or "cpu"))
         outcome, self._env_input = _step_and_maybe_reset(self.env, self._env_input)
+        # The policy's inputs are needed after the next step, which may overwrite the env's.
+        following = self._read(self._env_input, self._reset_keys, copy=True)
         completion, self._inputs = self._observe(
-            row, self._read(outcome, self._step_keys), self._read(self._env_input, self._reset_keys)
+            row, self._read(outcome, self._step_keys, copy=False), following
         )
         return row | completion
 
@@ -223,17 +223,16 @@ class BlockCollector(BaseCollector):
         )
 
         restart = done | following.get(keys.IS_INIT, never)
-        inputs = {key: entry.clone() for key, entry in following.items()}
-        inputs |= {keys.POLICY_ID: self.policy_id, keys.IS_INIT: restart}
+        inputs = following | {keys.POLICY_ID: self.policy_id, keys.IS_INIT: restart}
         for key in self._state_keys:
             outcome[key] = row[_under_next(key)]
             inputs[key] = where_rows(restart, 0.0, outcome[key])
         completion = {_under_next(key): entry for key, entry in outcome.items()}
         return {**completion, keys.MASK: valid.squeeze(-1)}, inputs
 
-    def _read(self, tensordict: TensorDictBase, names: list[NestedKey]) -> Entries:
+    def _read(self, tensordict: TensorDictBase, names: list[NestedKey], *, copy: bool) -> Entries:
         entries = dict(tensordict.items(True, True))
-        return {name: entries[name].to(self.device) for name in names if name in entries}
+        return {name: entries[name].to(self.device, copy=copy) for name in names if name in entries}
 
     def _allocate(self, row: Entries) -> None:
         shape = (len(self.policy_id), self.frames_per_batch // len(self.policy_id))

@@ -18,6 +18,7 @@ from sapg_torchrl.modules.conditioning import Policies
 from sapg_torchrl.modules.encoder import ObservationEncoder
 from sapg_torchrl.modules.heads import ValueHead, make_action_head
 from sapg_torchrl.modules.trunk import Trunk
+from sapg_torchrl.modules.views import PolicyView, ValueView
 from sapg_torchrl.rows import valid_rows
 from sapg_torchrl.specs import EnvSpecs
 
@@ -121,7 +122,7 @@ class ActorCritic(TensorDictModuleBase):
         return 1.0 if self.value_head.norm is None else self.value_head.norm.scale
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        distribution = self.get_dist(tensordict)
+        distribution = self.get_dist_and_value(tensordict)
         if interaction_type() == InteractionType.RANDOM:
             action = distribution.sample()
         else:
@@ -130,27 +131,27 @@ class ActorCritic(TensorDictModuleBase):
         return tensordict.set(self._action_key, action.to(self._action_dtype))
 
     def get_dist(self, tensordict: TensorDictBase) -> distributions.Distribution:
-        """Return the action distribution, and write its parameters and "state_value"."""
-        policy_id = tensordict.get(keys.POLICY_ID, None)
-        if policy_id is None:
-            policy_id = self.vectors.new_zeros(tensordict.batch_size, dtype=torch.int64)
-        policies = Policies(membership(policy_id, self.num_policies), self.vectors)
-        with torch.autocast(self.vectors.device.type, torch.bfloat16, enabled=self._autocast):
-            features = [trunk(tensordict, policies).float() for trunk in self._trunks()]
-        parameters = self.action_head(features[0], policies.member)
-        for key, parameter in parameters.items():
-            tensordict.set(key, parameter)
-        tensordict.set("state_value", self.value_head(features[-1]))
-        return self.action_head.distribution(parameters)
+        """Return the action distribution and write its parameters, but no value."""
+        return self._run(tensordict, [self.trunk])[0]
+
+    def get_dist_and_value(self, tensordict: TensorDictBase) -> distributions.Distribution:
+        """Do what `get_dist` does, and write "state_value" from the same pass."""
+        distribution, features = self._run(tensordict, self._trunks())
+        tensordict.set("state_value", self.value_head(features))
+        return distribution
+
+    def get_policy_operator(self) -> TensorDictModuleBase:
+        """Return a view that writes no value. TorchRL's `GAE` needs a rollout without one."""
+        return PolicyView(self)
 
     def get_value_operator(self) -> TensorDictModuleBase:
-        """Return a view that writes "state_value", for TorchRL's losses and value estimators."""
-        return _ValueOperator(self)
+        """Return a view that writes the value alone, for TorchRL's losses and value estimators."""
+        return ValueView(self)
 
     def make_tensordict_primer(self) -> TensorDictPrimer:
         """Return the transform that carries recurrent state through TorchRL's own collectors."""
         states = {
-            trunk.state_key: Unbounded((trunk.first.state_size,))
+            trunk.state_key: Unbounded((trunk.state_size,))
             for trunk in self._trunks()
             if trunk.state_key
         }
@@ -183,15 +184,17 @@ class ActorCritic(TensorDictModuleBase):
     def _trunks(self) -> list[Trunk]:
         return [self.trunk] if self.critic_trunk is None else [self.trunk, self.critic_trunk]
 
-
-class _ValueOperator(TensorDictModuleBase):
-    def __init__(self, model: ActorCritic) -> None:
-        super().__init__()
-        self.model = model
-        self.in_keys = model.in_keys
-        self.out_keys = ["state_value"]
-
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        scratch = tensordict.copy()
-        self.model.get_dist(scratch)
-        return tensordict.set("state_value", scratch["state_value"])
+    def _run(
+        self, tensordict: TensorDictBase, trunks: list[Trunk]
+    ) -> tuple[distributions.Distribution, Tensor]:
+        """Return the distribution from the first trunk, and the features of the last."""
+        policy_id = tensordict.get(keys.POLICY_ID, None)
+        if policy_id is None:
+            policy_id = self.vectors.new_zeros(tensordict.batch_size, dtype=torch.int64)
+        policies = Policies(membership(policy_id, self.num_policies), self.vectors)
+        with torch.autocast(self.vectors.device.type, torch.bfloat16, enabled=self._autocast):
+            features = [trunk(tensordict, policies).float() for trunk in trunks]
+        parameters = self.action_head(features[0], policies.member)
+        for key, parameter in parameters.items():
+            tensordict.set(key, parameter)
+        return self.action_head.distribution(parameters), features[-1]

@@ -23,8 +23,6 @@ class Recurrent(nn.Module, abc.ABC):
 
     def __init__(self, in_features: int, vector_size: int, units: int) -> None:
         super().__init__()
-        self.units = units
-        self.state_size = self.states * units
         self.from_input = ConditionedLinear(in_features, vector_size, self.gates * units)
         self.from_state = nn.Linear(units, self.gates * units)
 
@@ -40,11 +38,11 @@ class Recurrent(nn.Module, abc.ABC):
         Args:
             x: Inputs `[..., T, in_features]`.
             policies: The policy of each step.
-            first_state: The state before the first step, `[..., state_size]`.
+            first_state: The state before the first step, `[..., states * units]`.
             restart: `[..., T, 1]`, the steps before which the state is zeroed.
 
         Returns:
-            The outputs `[..., T, units]` and the state after each step, `[..., T, state_size]`.
+            The outputs `[..., T, units]`, and the state after each step.
         """
         state = list(first_state.chunk(self.states, -1))
         history = []

@@ -49,6 +49,7 @@ class Trunk(nn.Module):
         self.size = widths[-1]
         first = RECURRENT_LAYERS[rnn] if rnn else ConditionedLinear
         self.first = first(encoder.size, vector_size, widths[0])
+        self.state_size = RECURRENT_LAYERS[rnn].states * rnn_units if rnn else 0
         layers: list[nn.Module] = [nn.LayerNorm(rnn_units) if rnn else nn.ELU()]
         for fan_in, fan_out in itertools.pairwise(widths):
             layers += [nn.Linear(fan_in, fan_out), nn.ELU()]
@@ -64,7 +65,7 @@ class Trunk(nn.Module):
         batch = tensordict.batch_size
         state = tensordict.get(self.state_key, None)
         if state is None:
-            state = x.new_zeros(*batch, self.first.state_size)
+            state = x.new_zeros(*batch, self.state_size)
         restart = tensordict.get(keys.IS_INIT, None)
         if restart is None:
             restart = x.new_zeros(*batch, 1, dtype=torch.bool)

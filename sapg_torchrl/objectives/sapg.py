@@ -37,7 +37,7 @@ class SAPGLoss(LossModule):
 
     Args:
         actor_network: A TorchRL actor with `get_dist`. It tells policies apart by "policy_id".
-        critic_network: Writes the value. None if the actor's `get_dist` does, as `ActorCritic`'s.
+        critic_network: Writes the value. None for an `ActorCritic`, whose one pass gives both.
             Value errors are measured in units of its `value_scale`, if it has one.
         num_policies: By default the actor's `num_policies`, or 1.
         aggregation: Who borrows from whom. By default the leader borrows as much as it owns.
@@ -88,7 +88,10 @@ class SAPGLoss(LossModule):
         reduction: str = "mean",
     ) -> None:
         super().__init__()
-        require(hasattr(actor_network, "get_dist"), "actor_network needs a get_dist method.")
+        require(
+            hasattr(actor_network, "get_dist_and_value" if critic_network is None else "get_dist"),
+            "Pass an ActorCritic, or an actor with a get_dist method and a critic_network.",
+        )
         require(isinstance(form, Form) or form in FORMS, f"form must be one of {list(FORMS)}.")
         require(reduction in ("mean", "sum", "none"), "reduction must be mean, sum or none.")
         for name, limit in (("max_weight", max_weight), ("clip_value", clip_value)):
@@ -243,9 +246,10 @@ class SAPGLoss(LossModule):
         return torch.where(borrowed.any(), share, torch.nan)
 
     def _run_networks(self, tensordict: TensorDictBase) -> Distribution:
+        if self.critic_network is None:
+            return self.actor_network.get_dist_and_value(tensordict)
         distribution = self.actor_network.get_dist(tensordict)
-        if self.critic_network is not None:
-            self.critic_network(tensordict)
+        self.critic_network(tensordict)
         return distribution
 
     def _network_keys(self, side: str) -> list[NestedKey]:
@@ -298,8 +302,11 @@ class SAPGLoss(LossModule):
 def _action_spec(actor: TensorDictModuleBase) -> TensorSpec:
     """Return the bounds in an actor's spec, or [-1, 1] if it names none."""
     spec = getattr(actor, "spec", None)
-    entries = [] if spec is None else [x for x in spec.values(True, True) if x is not None]
-    return entries[0][(0,) * spec.ndim] if len(entries) == 1 else Bounded(-1.0, 1.0, (1,))
+    if spec is not None:
+        for entry in spec.values(True, True):
+            if entry is not None:
+                return entry[(0,) * spec.ndim]
+    return Bounded(-1.0, 1.0, (1,))
 
 
 def _entropy(distribution: Distribution) -> Tensor:

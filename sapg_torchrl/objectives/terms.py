@@ -12,7 +12,7 @@ SOFT_BOUND = 1.1
 
 
 def clipped_surrogate(
-    log_ratio: Tensor, advantage: Tensor, epsilon: Tensor | float
+    log_ratio: Tensor, advantage: Tensor, epsilon: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return -min(r A, clip(r, 1 - eps, 1 + eps) A), and where r is outside the clip range."""
     # A borrowed row can be e^100 times likelier under the learner; infinity has no gradient.

@@ -104,5 +104,5 @@ class Learner:
         picked = {key: entry[samples] for key, entry in entries.items()}
         picked[keys.MASK] = where_rows(padding.unsqueeze(1), False, picked[keys.MASK])
         out = self.loss(TensorDict(picked, picked[keys.MASK].shape))
-        total = sum(out[key] for key in self.loss.out_keys if key.startswith("loss_"))
-        return total, torch.stack([out[key].detach() for key in self.loss.out_keys])
+        losses = torch.stack([out[key] for key in self.loss.out_keys if key.startswith("loss_")])
+        return losses.sum(), torch.stack([out[key].detach() for key in self.loss.out_keys])

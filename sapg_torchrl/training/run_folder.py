@@ -69,7 +69,7 @@ class RunFolder:
         return max(numbered, key=lambda path: int(path.stem), default=None)
 
     def begin(self, config: str, iteration: int) -> None:
-        """Write the config, and drop metrics that came after `iteration`, as they will be redone."""
+        """Write the config, and drop the metrics after `iteration`, as they will be redone."""
         self.checkpoints.mkdir(exist_ok=True)
         partial = self.config.with_suffix(".partial")
         partial.write_text(config, encoding="utf-8")

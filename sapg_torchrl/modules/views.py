@@ -1,0 +1,43 @@
+"""The two halves of an actor-critic, for TorchRL parts that want an actor and a critic apart."""
+
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torch.distributions import Distribution
+
+
+class PolicyView(TensorDictModuleBase):
+    """Writes all that the model does but the value."""
+
+    def __init__(self, model: TensorDictModuleBase) -> None:
+        super().__init__()
+        self.model = model
+        self.num_policies, self.spec = model.num_policies, model.spec
+        self.in_keys = model.in_keys
+        self.out_keys = [key for key in model.out_keys if key != "state_value"]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return tensordict.update(self.model(tensordict.copy()).select(*self.out_keys))
+
+    def get_dist(self, tensordict: TensorDictBase) -> Distribution:
+        return self.model.get_dist(tensordict)
+
+
+class ValueView(TensorDictModuleBase):
+    """Writes the value, and the recurrent state that goes with it."""
+
+    def __init__(self, model: TensorDictModuleBase) -> None:
+        super().__init__()
+        self.model = model
+        self.in_keys = model.in_keys
+        self.out_keys = ["state_value", *[key for key in model.out_keys if key[0] == "next"]]
+
+    @property
+    def value_scale(self) -> Tensor | float:
+        """The model's unit for value errors."""
+        return self.model.value_scale
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        scratch = tensordict.copy()
+        self.model.get_dist_and_value(scratch)
+        return tensordict.update(scratch.select(*self.out_keys))

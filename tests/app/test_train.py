@@ -1,0 +1,203 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+from tests.support import TINY, Countdown, read_metrics
+
+
+def weights(run_dir):
+    return torch.load(max(Path(run_dir).glob("checkpoints/*.pt")), weights_only=True)["model"]
+
+
+def test_a_run_folder(sapg):
+    shown = sapg("train", *TINY, "max_frames=240", "checkpoint_every=2", "task.kwargs.lengths=[6]")
+    (run,) = Path("runs").iterdir()
+    assert sorted(path.name for path in Path().iterdir()) == ["runs"]
+    assert [int(path.stem) for path in sorted(run.glob("checkpoints/*"))] == [2, 4, 5]
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    assert (config["num_envs"], config["model"]["mlp"], config["num_blocks"]) == (12, [8], 6)
+    checkpoint = torch.load(run / "checkpoints/00000005.pt", weights_only=True)
+    assert (checkpoint["format_version"], checkpoint["config"]) == (1, config)
+
+    rows = read_metrics(run)
+    assert [(row["iteration"], row["frames"]) for row in rows] == [(i, 48 * i) for i in range(1, 6)]
+    assert [row["length"] for row in rows] == [None, 6, 6, 6, 6]
+    assert rows[-1]["return"] == rows[-1]["policy_0/return"] != rows[-1]["policy_5/return"]
+    assert all(0 < row["ess"] <= 1 and row["kl"] > 0 and row["fps"] > 0 for row in rows)
+    assert all(word in shown.err for word in ("return", "fps", "left"))
+
+
+def test_equal_seeds_give_equal_runs_whether_or_not_the_env_reuses_buffers(sapg):
+    runs = {"a": "seed=0", "b": "seed=0", "reuse": "task.kwargs.reuse=true", "other": "seed=1"}
+    for name, option in runs.items():
+        sapg("train", *TINY, "max_frames=200", f"run_dir={name}", option)
+    torch.testing.assert_close(weights("a"), weights("b"), rtol=0, atol=0)
+    torch.testing.assert_close(weights("a"), weights("reuse"), rtol=0, atol=0)
+    assert not torch.equal(weights("a")["vectors"], weights("other")["vectors"])
+
+
+@pytest.mark.parametrize("rnn", ["null", "lstm"])
+def test_the_kl_measures_learning_and_not_the_normaliser(sapg, rnn):
+    far = (*TINY, "task.kwargs={offset:100,gain:50}", "max_frames=150", f"model.rnn={rnn}")
+    sapg("train", *far, "algo.lr=0", "run_dir=frozen")
+    for row in read_metrics("frozen"):
+        assert (abs(row["kl"]) < 1e-7, row["clip_fraction"], row["lr"]) == (True, 0, 0)
+    assert weights("frozen")["trunk.encoder.norm.mean"][0] > 100
+    sapg(
+        "train",
+        *far,
+        "algo.lr=3e-4",
+        "model.rnn_units=8" if rnn != "null" else "seed=0",
+        "run_dir=learning",
+    )
+    assert read_metrics("learning")[0]["lr"] >= 3e-4
+
+
+@pytest.mark.parametrize(
+    ("final", "said"),
+    [
+        ("given", "the final observation."),
+        *[(x, "the observation before") for x in ("absent", "nan")],
+    ],
+)
+def test_the_log_says_which_bootstrap_is_in_use_and_all_stays_finite(sapg, final, said):
+    env = ("task.factory=tests.support.Countdown", f"task.kwargs.final='{final}'")
+    shown = sapg("train", *TINY, *env, "max_frames=150", "run_dir=run").err
+    assert shown.count("Time-outs bootstrap from") == shown.count(f"bootstrap from {said}") == 1
+    assert all(x.isfinite().all() for x in weights("run").values() if x.ndim)
+    assert [read_metrics("run")[-1][key] for key in ("return", "length", "successes")] == [3, 3, 1]
+
+
+@pytest.mark.parametrize("num_envs", [6, 48, 50, 100, 257])
+@pytest.mark.parametrize(
+    "model", [[], ["model.rnn=gru", "model.rnn_units=4", "algo.minibatches=8"]]
+)
+def test_changing_num_envs_alone_works(sapg, num_envs, model):
+    sapg("train", *TINY, *model, f"num_envs={num_envs}", "max_frames=1", "run_dir=run")
+    (row,) = read_metrics("run")
+    assert row["frames"] == 4 * num_envs
+    assert ("policy_5/return" in row, "policy_6/return" in row) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "borrows"),
+    [
+        (["algo=ppo", "num_envs=1"], False),
+        (["algo.aggregation=none"], False),
+        (["algo.aggregation=symmetric", "algo.borrowed_ratio=0.5"], True),
+        (["algo.form=paper", "algo.borrowed_ratio=inf", "algo.max_weight=1"], True),
+        (["precision=bf16", "algo.target_kl=null"], True),
+    ],
+)
+def test_variants(sapg, options, borrows):
+    sapg("train", *TINY, *options, "max_frames=96", "run_dir=run")
+    row = read_metrics("run")[-1]
+    assert (row["ess"] is not None) == (row["loss_critic_borrowed"] > 0) == borrows
+
+
+@pytest.mark.parametrize("form", ["paper", "reference"])
+def test_it_learns(sapg, form):
+    task = (*TINY, "num_envs=96", "task.kwargs.lengths=[5]", "algo.horizon=10", "model.mlp=[32]")
+    sapg("train", *task, f"algo.form={form}", "max_frames=3e4", "run_dir=run")
+    # Standing still scores -5, and stepping straight to the goal 0.
+    assert read_metrics("run")[0]["return"] < -4
+    assert sapg.play("checkpoint=run")["return"] > -1
+
+
+def test_a_run_continues_from_its_folder_alone_after_a_move(sapg):
+    sapg("train", *TINY, "max_frames=144", "run_dir=old")
+    before = read_metrics("old")
+    shutil.move("old", "new place")
+    assert "already has 144 frames" in sapg("train", "run_dir=new place").err
+    sapg("train", "run_dir=new place", "max_frames=192")
+    *kept, last = read_metrics("new place")
+    assert (kept, last["iteration"], last["frames"]) == (before, 4, 192)
+    assert last["lr"] == pytest.approx(before[-1]["lr"] * 1.5**2)
+
+
+def test_a_checkpoint_continues_in_a_new_folder(sapg):
+    sapg("train", *TINY, "max_frames=96", "run_dir=first")
+    for frames in (144, 192):
+        sapg("train", "checkpoint=first", f"max_frames={frames}", "run_dir=second")
+    assert [row["iteration"] for row in read_metrics("second")] == [3, 4]
+    assert len(read_metrics("first")) == 2
+
+
+def test_no_run_overwrites_another(sapg):
+    sapg("train", *TINY, "max_frames=48", "run_dir=run")
+    sapg("train", *TINY, "max_frames=48", "run_dir=other", "seed=1")
+    files = {path: path.read_bytes() for path in Path("run").rglob("*.*")}
+    message = sapg.refused("train", *TINY, "run_dir=run", "algo.gamma=0.5", "model.mlp=[4]")
+    assert "algo.gamma=0.5 (it has 0.99), model.mlp=[4] (it has [8])" in message
+    assert "task.id=PlanarThrow" in sapg.refused("train", "task=PlanarThrow", "run_dir=run")
+    assert "already holds a run" in sapg.refused("train", "checkpoint=other", "run_dir=run")
+    assert {path: path.read_bytes() for path in files} == files
+
+    Path("project").mkdir()
+    Path("project/config.yaml").write_text("mine: 1")
+    assert "not the config of a run" in sapg.refused("train", *TINY, "run_dir=project")
+    assert Path("project/config.yaml").read_text() == "mine: 1"
+
+
+class Levels(Countdown):
+    def metrics(self):
+        return {"height": np.float32(0.5)}
+
+    def curriculum(self):
+        return {"level": np.float64(self.level + 1)}
+
+    def set_curriculum(self, state):
+        self.level = state["level"]
+
+
+def test_an_envs_figures_are_logged_and_its_curriculum_is_restored(sapg):
+    sapg("train", *TINY, f"task.factory={__name__}.Levels", "max_frames=48", "run_dir=run")
+    sapg("train", "run_dir=run", "max_frames=96")
+    logged = [(row["env/height"], row["curriculum/level"]) for row in read_metrics("run")]
+    assert logged == [(0.5, 1), (0.5, 2)]
+    assert sapg.play("checkpoint=run")["curriculum/level"] == 2
+
+
+def test_tensorboard(sapg):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    sapg("train", *TINY, "max_frames=144", "run_dir=run", "logger=tensorboard")
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("kl")
+    assert [event.step for event in events] == [48, 96, 144]
+    assert [event.value for event in events] == pytest.approx(
+        [r["kl"] for r in read_metrics("run")]
+    )
+
+
+def test_wandb_with_the_real_client_needs_no_account(sapg, monkeypatch, tmp_path):
+    import wandb
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    for name in ("WANDB_API_KEY", "WANDB_MODE"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("HOME", "NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    try:
+        shown = sapg("train", *TINY, "max_frames=144", "run_dir=run", "logger=wandb")
+    finally:
+        wandb.teardown()
+    assert "wandb logs offline" in shown.err
+
+    # A 7-byte file header, then records, each behind a checksum, a length and a type.
+    (path,) = Path("run/wandb").glob("offline-run-*/*.wandb")
+    data, at, history = path.read_bytes(), 7, []
+    while at < len(data):
+        end = at + 7 + int.from_bytes(data[at + 4 : at + 6], "little")
+        items, at = Record.FromString(data[at + 7 : end]).history.item, end
+        if items:
+            history.append({x.key or x.nested_key[0]: json.loads(x.value_json) for x in items})
+    assert [(row["frames"], row["kl"]) for row in history] == [
+        (row["frames"], row["kl"]) for row in read_metrics("run")
+    ]

@@ -1,0 +1,40 @@
+import json
+
+import pytest
+import torch
+
+from sapg_torchrl.app.cli import main
+
+# The tests' tensors are tiny, and the cores are better spent on running tests side by side.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def sapg(tmp_path, monkeypatch, capsys):
+    """Runs the command line in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    class Command:
+        def __call__(self, *arguments):
+            capsys.readouterr()
+            main([str(argument) for argument in arguments])
+            return capsys.readouterr()
+
+        def play(self, *arguments):
+            return json.loads(self("play", *arguments).out.splitlines()[-1])
+
+        def refused(self, *arguments):
+            with pytest.raises(SystemExit) as stop:
+                self(*arguments)
+            assert stop.value.code == 2
+            message = capsys.readouterr().err
+            assert "Traceback" not in message
+            assert "Error executing job" not in message
+            return message[message.index("error: ") :]
+
+    return Command()

@@ -1,0 +1,52 @@
+"""The README's code and the examples run, and the docs name things that exist."""
+
+import pkgutil
+import re
+import runpy
+
+import pytest
+
+from sapg_torchrl.app.schema import PlayConfig, TrainConfig, options
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_readmes_code_trains():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    names = {}
+    exec(code, names)
+    assert names["collector"].finished
+    assert names["model"].action_head.log_std.all()
+
+
+def run_example(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[-3:]]
+
+
+def test_the_examples_learn(capsys):
+    assert {path.name for path in ROOT.glob("examples/*.py")} == {"own_env.py", "stock_networks.py"}
+    assert run_example("own_env.py", capsys)[-1] > 0.9
+    # A random policy keeps the pole up for about 22 steps.
+    assert min(run_example("stock_networks.py", capsys)) > 80
+
+
+@pytest.mark.parametrize("schema", [TrainConfig, PlayConfig])
+def test_every_option_is_documented(schema):
+    page = (ROOT / "docs/options.md").read_text()
+    assert [name for name, _, _ in options(schema()) if f"`{name}`" not in page] == []
+
+
+def test_the_algorithm_page_names_real_functions():
+    page = (ROOT / "docs/algorithm.md").read_text()
+    names = re.findall(r"`((?:blocks|modules|objectives|training|actions)\.[\w.]+)`", page)
+    assert len(names) > 5
+    for name in names:
+        pkgutil.resolve_name(f"sapg_torchrl.{name}")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

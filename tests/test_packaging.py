@@ -1,0 +1,64 @@
+import ast
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+from tests.support import ROOT
+
+# A part imports only from itself and from earlier lines. Single modules come before all of them.
+LAYERS = [{"envs", "modules"}, {"collectors", "objectives"}, {"training"}, {"app", "__main__"}]
+ONLY_FOR_THE_APP = {"hydra", "omegaconf"}
+OPTIONAL = {"brax", "envpool", "gymnasium", "jax", "mjlab", "ray", "tensorboard", "wandb"}
+
+
+def run(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_imports_go_down_the_layers():
+    level = {name: number for number, names in enumerate(LAYERS, 1) for name in names}
+    for path in (ROOT / "sapg_torchrl").rglob("*.py"):
+        part = path.relative_to(ROOT / "sapg_torchrl").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("sapg_torchrl."):
+                used = node.module.split(".")[1]
+                assert (
+                    used == part or level.get(used, -1) < level.get(part, 0) or (part == "__main__")
+                ), f"{path} imports {node.module}"
+
+
+def test_the_library_needs_neither_hydra_nor_an_extra():
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({sorted(ONLY_FOR_THE_APP | OPTIONAL)}));"
+        "from sapg_torchrl import collectors, envs, modules, objectives, training;"
+        "print(envs.PlanarHandEnv(num_envs=2).rollout(3).shape)"
+    )
+    assert "[2, 3]" in run("-c", code)
+
+
+def test_a_wheel_trains_and_plays_outside_the_checkout(tmp_path):
+    run("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        (metadata,) = (name for name in archive.namelist() if name.endswith("METADATA"))
+        assert b"Requires-Dist: isaacgym" not in archive.read(metadata)
+    site, elsewhere = tmp_path / "site", tmp_path / "elsewhere"
+    run("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
+    elsewhere.mkdir()
+    there = {"cwd": elsewhere, "env": {**os.environ, "PYTHONPATH": str(site)}}
+
+    where = "from sapg_torchrl.app.parsing import config_dir; print(config_dir())"
+    assert run("-c", where, **there).startswith(str(site))
+    run(site / "bin/sapg", "train", "num_envs=6", "max_frames=1", "compile=false", **there)
+    (folder,) = (elsewhere / "runs").iterdir()
+    played = run("-m", "sapg_torchrl", "play", f"checkpoint={folder}", "episodes=2", **there)
+    assert json.loads(played.splitlines()[-1])["episodes"] == 2
+
+
+def test_train_py_lists_its_options():
+    shown = run("train.py", "--help", cwd=ROOT)
+    assert all(word in shown for word in ("PlanarRegrasp", "ppo", "num_blocks", "horizon"))

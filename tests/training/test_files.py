@@ -1,0 +1,67 @@
+import os
+
+import pytest
+import torch
+
+from sapg_torchrl.errors import UsageError
+from sapg_torchrl.training.checkpoints import load_checkpoint, save_checkpoint
+from sapg_torchrl.training.run_folder import RunFolder
+
+
+def test_runs_started_in_the_same_second_get_their_own_folders(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.strftime", lambda _: "_now")
+    names = [RunFolder.new(tmp_path, "my.envs:Arm/v1").path.name for _ in range(3)]
+    assert names == ["my.envs_Arm_v1_now", "my.envs_Arm_v1_now_2", "my.envs_Arm_v1_now_3"]
+
+
+def test_a_folder_has_one_writer(tmp_path):
+    with RunFolder(tmp_path).writing(), pytest.raises(UsageError, match="Another process"):
+        RunFolder(tmp_path).writing().__enter__()
+
+
+@pytest.mark.parametrize("tail", ['{"iteration": 3}\n', '{"iterat', '{"iteration": 2}'])
+def test_metrics_past_the_checkpoint_or_torn_are_dropped(tmp_path, tail):
+    folder, kept = RunFolder(tmp_path), '{"iteration": 1}\n{"iteration": 2}\n'
+    folder.metrics.write_text(kept + tail)
+    folder.begin("", 2)
+    assert folder.metrics.read_text() == kept
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path):
+    path = tmp_path / "a.pt"
+    save_checkpoint(path, {"iteration": 1})
+    with pytest.raises(AttributeError, match="local"):
+        save_checkpoint(path, {"iteration": lambda: 2})
+    assert load_checkpoint(path)["iteration"] == 1
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_one_flipped_bit_in_the_weights_is_noticed(tmp_path):
+    path = tmp_path / "a.pt"
+    save_checkpoint(path, {"model": torch.ones(10_000)})
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(UsageError, match="corrupt"):
+        load_checkpoint(path)
+
+
+def test_loading_runs_no_code(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    save_checkpoint(tmp_path / "a.pt", {"model": MakesAFolder()})
+    with pytest.raises(UsageError, match="not a checkpoint"):
+        load_checkpoint(tmp_path / "a.pt")
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [({"format": "other"}, "not a checkpoint"), ({"format_version": 99}, "version 99.*Upgrade")],
+)
+def test_foreign_and_newer_files_are_refused(tmp_path, contents, message):
+    save_checkpoint(tmp_path / "a.pt", contents)
+    with pytest.raises(UsageError, match=message):
+        load_checkpoint(tmp_path / "a.pt")
