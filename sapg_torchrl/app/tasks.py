@@ -1,5 +1,6 @@
 """From `task=` to an env."""
 
+import functools
 import importlib
 import inspect
 import logging
@@ -12,18 +13,24 @@ import torch
 from torchrl.envs import EnvBase
 
 from sapg_torchrl.app.schema import TaskConfig
+from sapg_torchrl.envs.workers import WorkerEnv
 from sapg_torchrl.errors import UsageError, require
 from sapg_torchrl.specs import EnvSpecs, check_layout
 
 logger = logging.getLogger(__name__)
 
 SIMULATORS = {
+    "brax": "BraxEnv",
     "envpool": "EnvPoolEnv",
     "gymnasium": "GymnasiumEnv",
     "isaacgym": "IsaacGymEnv",
+    "isaaclab": "IsaacLabEnv",
+    "mjlab": "MjlabEnv",
     "planar": "PlanarHandEnv",
 }
 """Each is a class in `sapg_torchrl.envs.<name>` that takes `task.id`, then a factory's keywords."""
+
+_FOR_WORKERS = ("custom", "envpool", "gymnasium")
 
 
 def make_env(
@@ -40,8 +47,13 @@ def make_env(
     # The `sapg` script, unlike `python`, does not look for the user's modules where it is run.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+    _check_workers(task)
     factory, positional = _factory(task)
-    signature = inspect.signature(factory)
+    # EnvBase's metaclass takes any keyword, which hides the constructor's own.
+    is_class = isinstance(factory, type)
+    signature = inspect.signature(
+        functools.partial(factory.__init__, None) if is_class else factory
+    )
     offered = {"compile_step": compile_step, "headless": headless, "render": render}
     arguments = {"num_envs": num_envs, "device": device, "seed": seed}
     arguments |= {name: x for name, x in offered.items() if name in signature.parameters}
@@ -60,7 +72,18 @@ def make_env(
             f"as keywords, but: {error}."
         ) from error
 
-    env = factory(*positional, **arguments, **task.kwargs)
+    # A worker passes its own num_envs, device and seed, which win over these.
+    make = functools.partial(factory, *positional, **arguments, **task.kwargs)
+    if task.workers:
+        return WorkerEnv(
+            make,
+            num_envs=num_envs,
+            workers=task.workers,
+            ray_address=task.ray_address,
+            device=device,
+            seed=seed,
+        )
+    env = make()
     check_layout(env)
     require(
         env.batch_size[0] == num_envs,
@@ -87,6 +110,19 @@ def check_specs(trained: EnvSpecs, found: EnvSpecs) -> None:
             f"The checkpoint's {role} is {size}, but this env's is {found.sizes()[role]}. "
             "Use the env and the task options that it was trained with.",
         )
+
+
+def _check_workers(task: TaskConfig) -> None:
+    if task.simulator in SIMULATORS and task.simulator not in _FOR_WORKERS:
+        require(
+            not task.workers and task.ray_address is None,
+            f"Drop {'task.workers' if task.workers else 'task.ray_address'}: {task.simulator} "
+            f"steps all its envs as one batch. Workers are for {', '.join(_FOR_WORKERS)} tasks.",
+        )
+    require(
+        task.workers > 0 or task.ray_address is None,
+        "task.ray_address has no effect with task.workers=0. Set that to the number of actors.",
+    )
 
 
 def _factory(task: TaskConfig) -> tuple[Callable[..., Any], list[str]]:

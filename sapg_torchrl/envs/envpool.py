@@ -1,19 +1,31 @@
 """EnvPool's C++ envs."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torchrl.data import Composite
 
 from sapg_torchrl import keys
 from sapg_torchrl.envs import spaces
 from sapg_torchrl.envs.seeding import spread
 from sapg_torchrl.envs.simulator import Observation, ResetStyle, SimulatorEnv, SimulatorStep
-from sapg_torchrl.errors import import_extra, require, suggest
+from sapg_torchrl.errors import UsageError, import_extra, require, suggest
+
+# In order of preference: goals reached so far, or else whether the one goal is met at this step.
+_SUCCESS_ENTRIES = ("success_count", "is_success", "success")
+
+# Below this, what one env adds to the process cannot be told from the allocator's noise.
+_HEAVY_ENV_MB = 20
 
 
 class EnvPoolEnv(SimulatorEnv):
     """An EnvPool env by id, stepped synchronously.
+
+    The dexterous hands' privileged state goes to the critic, their successes are counted, and
+    their reward terms are logged.
 
     Args:
         env_id: One of `envpool.list_all_envs()`.
@@ -39,7 +51,10 @@ class EnvPoolEnv(SimulatorEnv):
             f"EnvPool has no env {env_id!r}.{suggest(env_id, known)} "
             "envpool.list_all_envs() gives the ids.",
         )
-        options = envpool.make_spec(env_id).config._fields
+        try:
+            options = envpool.make_spec(env_id).config._fields
+        except ImportError as error:
+            raise UsageError(f"EnvPool cannot load {env_id}: {error}") from error
         for name in kwargs:
             require(name in options, f"{env_id} has no option {name!r}.{suggest(name, options)}")
         require(
@@ -47,28 +62,81 @@ class EnvPoolEnv(SimulatorEnv):
             "EnvPool's asynchronous mode is not supported: leave batch_size unset.",
         )
         spec = envpool.make_spec(env_id, **kwargs)
+        observed = spaces.observation_spec(spec.gymnasium_observation_space)[keys.OBSERVATION]
+        entries = [name for name in _SUCCESS_ENTRIES if f"info:{name}" in spec.state_array_spec]
         super().__init__(
             num_envs=num_envs,
-            observation_spec=spaces.observation_spec(spec.gymnasium_observation_space),
+            observation_spec=Composite(spaces.by_role(observed)),
             action_spec=spaces.action_spec(spec.gymnasium_action_space),
             reset_style=ResetStyle.NEXT_STEP,
             device=device,
+            counts_successes=bool(entries),
         )
         self._env_id, self._options = env_id, kwargs
+        self._success_entry = entries[0] if entries else None
+        self._info: dict[str, Any] = {}
+        self.pool: Any = None
+        self._check_memory()
         self._set_seed(seed)
 
-    def _set_seed(self, seed: int | None) -> None:
-        self.pool = import_extra("envpool", "envpool").make_gymnasium(
-            self._env_id, num_envs=self.num_envs, seed=spread(seed or 0), **self._options
-        )
-
-    def _restart(self) -> Observation:
-        return {keys.OBSERVATION: self.pool.reset()[0]}
-
-    def _advance(self, action: Tensor) -> SimulatorStep:
-        observation, reward, terminated, truncated, _ = self.pool.step(action.cpu().numpy())
-        return SimulatorStep({keys.OBSERVATION: observation}, reward, terminated, truncated)
+    def metrics(self) -> dict[str, float]:
+        """Return the latest step's mean reward terms."""
+        terms = {name: x for name, x in self._info.items() if name.startswith("reward_")}
+        return {name: float(x.mean()) for name, x in terms.items()}
 
     def close(self, *, raise_if_closed: bool = True) -> None:
-        self.pool.close()
+        self._drop_pool()
         super().close(raise_if_closed=raise_if_closed)
+
+    def _set_seed(self, seed: int | None) -> None:
+        self._drop_pool()
+        self.pool = self._make(self.num_envs, seed=spread(seed or 0))
+
+    def _restart(self) -> Observation:
+        return spaces.by_role(self.pool.reset()[0])
+
+    def _advance(self, action: Tensor) -> SimulatorStep:
+        observation, reward, *flags, self._info = self.pool.step(action.cpu().numpy())
+        successes = self._info[self._success_entry] if self._success_entry else None
+        return SimulatorStep(
+            spaces.by_role(observation), reward, flags[0], flags[1], None, successes
+        )
+
+    def _make(self, num_envs: int, **options: Any) -> Any:
+        return import_extra("envpool", "envpool").make_gymnasium(
+            self._env_id, num_envs=num_envs, **self._options | {"batch_size": num_envs} | options
+        )
+
+    def _drop_pool(self) -> None:
+        """A pool gives its memory back only when nothing refers to it."""
+        if self.pool is not None:
+            self.pool.close()
+        self.pool = None
+
+    def _check_memory(self) -> None:
+        """Refuse a pool that would not fit. A hand's envs take up to 170 MB each."""
+        free = _megabytes("/proc/meminfo", "MemAvailable")
+        # No env takes a gigabyte, so a small pool needs no weighing.
+        if free is None or self.num_envs * 1024 < free:
+            return
+        # The first env also pays for what all of them share, so the second is the one to weigh.
+        probes, sizes = [], []
+        for _ in range(2):
+            probes.append(self._make(1))
+            sizes.append(_megabytes("/proc/self/status", "VmRSS") or 0)
+        for probe in probes:
+            probe.close()
+        each = sizes[1] - sizes[0]
+        require(
+            each < _HEAVY_ENV_MB or each * self.num_envs < free,
+            f"Each env of {self._env_id} takes about {each} MB, so {self.num_envs} do not fit in "
+            f"the {free} MB that are free. Lower num_envs, or spread the envs over machines with "
+            "task.workers and task.ray_address.",
+        )
+
+
+def _megabytes(path: str, field: str) -> int | None:
+    """Return a figure from Linux's /proc, or None on another system."""
+    text = Path(path).read_text() if Path(path).exists() else ""
+    found = re.search(rf"^{field}:\s*(\d+) kB", text, re.MULTILINE)
+    return int(found[1]) // 1024 if found else None

@@ -1,5 +1,6 @@
 """Gymnasium's spaces as TorchRL specs, for the spaces that the model supports."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -7,6 +8,21 @@ from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
 
 from sapg_torchrl import keys
 from sapg_torchrl.errors import UsageError, import_extra
+
+
+def by_role(observation: Any) -> dict[str, Any]:
+    """File an observation, or its spec, under "observation".
+
+    Brax's and MuJoCo Playground's tasks call the actor's part "state" and the critic's
+    "privileged_state". Those two are told apart, or the actor would read both.
+    """
+    names = observation.keys() if isinstance(observation, Mapping | Composite) else ()
+    if set(names) == {"state", "privileged_state"}:
+        return {
+            keys.OBSERVATION: observation["state"],
+            keys.CRITIC_OBSERVATION: observation["privileged_state"],
+        }
+    return {keys.OBSERVATION: observation}
 
 
 def observation_spec(space: Any) -> Composite:

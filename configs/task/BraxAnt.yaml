@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - brax
+
+task:
+  id: ant
+  kwargs:
+    backend: positional

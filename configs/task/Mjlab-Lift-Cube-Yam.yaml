@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - mjlab
+
+task:
+  id: Mjlab-Lift-Cube-Yam

@@ -1,0 +1,133 @@
+"""Isaac Lab's direct and manager-based envs."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sapg_torchrl.envs.isaaclab import runtime
+from sapg_torchrl.envs.isaaclab.runtime import import_isaaclab
+from sapg_torchrl.envs.managed import ManagedEnv, override
+from sapg_torchrl.envs.seeding import spread
+from sapg_torchrl.envs.simulator import SimulatorStep
+from sapg_torchrl.errors import UsageError, require, suggest
+
+
+class IsaacLabEnv(ManagedEnv):
+    """An Isaac Lab task, by id or already made.
+
+    Final observations are kept where the task's config has `compute_final_obs`, which 2.x lacks.
+    Otherwise they are flagged lost, and the observation before the step stands in.
+
+    Args:
+        task: An id, "module:Id" included, or an env from `gymnasium.make`. Given an id, this
+            starts the simulator's application, which then stays open until the process ends.
+        num_envs: How many envs to make from an id.
+        device: Where a task made from an id runs, and where outputs go.
+        seed: The seed of a task made from an id.
+        headless: Open no viewer.
+        actor_groups: The actor's observation groups.
+        critic_groups: The critic's. By default "critic", if the task has it.
+        clip_actions: The bound on actions. Most tasks declare none.
+        **changes: Fields of the task's config to change, nested as they are there.
+    """
+
+    def __init__(
+        self,
+        task: Any,
+        *,
+        num_envs: int = 1,
+        device: torch.device | str = "cuda:0",
+        seed: int = 0,
+        headless: bool = True,
+        actor_groups: Sequence[str] = ("policy",),
+        critic_groups: Sequence[str] | None = None,
+        clip_actions: float | None = None,
+        **changes: Any,
+    ) -> None:
+        runtime.RUNTIME.failure = None
+        try:
+            if isinstance(task, str):
+                require(num_envs >= 1, f"num_envs must be at least 1, not {num_envs}.")
+                task = _make(task, num_envs, str(device), seed, headless, changes)
+            else:
+                require(not changes, f"An env that is already made cannot take {list(changes)}.")
+            task = getattr(task, "unwrapped", task)
+            require(
+                hasattr(task, "cfg") and hasattr(task, "single_observation_space"),
+                f"{type(task).__name__} is not one of Isaac Lab's single-agent envs. Convert a "
+                "multi-agent one with isaaclab.envs.multi_agent_to_single_agent.",
+            )
+            counts_successes = getattr(getattr(task, "successes", None), "shape", None)
+            super().__init__(
+                task,
+                actor_groups=actor_groups,
+                critic_groups=critic_groups,
+                clip_actions=clip_actions,
+                device=device,
+                counts_successes=counts_successes == (task.num_envs,),
+            )
+        except BaseException as error:
+            runtime.RUNTIME.failure = error
+            raise
+        self._counts_successes = counts_successes == (task.num_envs,)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        runtime.RUNTIME.failure = sys.exc_info()[1]
+        super().close(raise_if_closed=raise_if_closed)
+
+    @torch.no_grad()
+    def _advance(self, action: Tensor) -> SimulatorStep:
+        task = self.task
+        # The hands zero the count within the step that ends an episode, so it is read before.
+        earlier = task.successes.clone() if self._counts_successes else None
+        # It is written only on steps with a reset, and would otherwise linger.
+        task.extras.pop("final_obs", None)
+        groups, reward, terminated, truncated, extras = task.step(action.to(task.device))
+        self._keep_log(extras)
+        return SimulatorStep(
+            self._filed(groups),
+            reward,
+            *self._flags_by_horizon(terminated, truncated),
+            self._filed(extras["final_obs"]) if "final_obs" in extras else None,
+            None if earlier is None else earlier.where(terminated | truncated, task.successes),
+        )
+
+
+def _make(
+    task_id: str, num_envs: int, device: str, seed: int, headless: bool, changes: Mapping[str, Any]
+) -> Any:
+    runtime.RUNTIME.before_imports(device=device, headless=headless)
+    tasks, gymnasium = import_isaaclab("isaaclab_tasks.utils"), import_isaaclab("gymnasium")
+    module, _, name = task_id.rpartition(":")
+    if module:
+        try:
+            __import__(module)
+        except ImportError as error:
+            raise UsageError(
+                f"Cannot import {module}: {error}. Install it, or add it to PYTHONPATH."
+            ) from error
+    name = _installed_id(name, gymnasium.registry)
+    # 3.0's resolve_task_config is not used: it reads the command line, and starts a second Hydra.
+    config = tasks.parse_env_cfg(name, device=device, num_envs=num_envs)
+    config.seed = spread(seed)
+    if hasattr(config, "compute_final_obs"):
+        config.compute_final_obs = True
+    override(config, changes)
+    runtime.RUNTIME.before_env(config, device=device, headless=headless)
+    return gymnasium.make(name, cfg=config)
+
+
+def _installed_id(name: str, registry: Mapping[str, Any]) -> str:
+    """Return the id, or for one from 2.x what 3.0 calls it, so that a preset serves both."""
+    known = [key for key, spec in registry.items() if "env_cfg_entry_point" in spec.kwargs]
+    renamed = name.removesuffix("-v0").replace("-Repose-Cube-", "-Reorient-Cube-")
+    for candidate in (name, renamed):
+        if candidate in known:
+            return candidate
+    raise UsageError(
+        f"Isaac Lab has no task {name!r}.{suggest(name, known)} A task from another package goes "
+        "by module:Id."
+    )

@@ -1,0 +1,148 @@
+"""What Isaac Lab's envs and mjlab's, which follow their design, have in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchrl.data import Bounded, Composite, TensorSpec, Unbounded
+
+from sapg_torchrl import keys
+from sapg_torchrl.envs.seeding import spread
+from sapg_torchrl.envs.simulator import Observation, ResetStyle, SimulatorEnv
+from sapg_torchrl.errors import require, suggest
+
+
+class ManagedEnv(SimulatorEnv):
+    """An env with named observation groups, a log in `extras` and a curriculum by step count.
+
+    Args:
+        task: The simulator's env, unwrapped.
+        actor_groups: The groups filed under "observation". Several are nested by name.
+        critic_groups: Those filed under "critic_observation". None: "critic", if there is one.
+        clip_actions: The bound on actions. None: the action space's own.
+        device: Where outputs go.
+        counts_successes: Whether steps carry `successes`.
+    """
+
+    def __init__(
+        self,
+        task: Any,
+        *,
+        actor_groups: Sequence[str],
+        critic_groups: Sequence[str] | None,
+        clip_actions: float | None,
+        device: torch.device | str,
+        counts_successes: bool = False,
+    ) -> None:
+        offered = task.single_observation_space.spaces
+        if critic_groups is None:
+            critic_groups = ["critic"] if "critic" in offered else []
+        for option, names in (("actor_groups", actor_groups), ("critic_groups", critic_groups)):
+            require(
+                not isinstance(names, str) and all(name in offered for name in names),
+                f"{option} must be a list of the task's observation groups, which are "
+                f"{', '.join(offered)}, not {names!r}.",
+            )
+        require(len(actor_groups) > 0, "actor_groups is empty, so the actor would see nothing.")
+        roles = {keys.OBSERVATION: actor_groups, keys.CRITIC_OBSERVATION: critic_groups}
+        super().__init__(
+            num_envs=task.num_envs,
+            observation_spec=Composite(_file({n: _spec(x) for n, x in offered.items()}, roles)),
+            action_spec=_action_spec(task.single_action_space, clip_actions),
+            reset_style=ResetStyle.SAME_STEP,
+            device=device,
+            counts_successes=counts_successes,
+        )
+        self.task = task
+        self._roles = roles
+        self._log: dict[str, Any] = {}
+
+    def metrics(self) -> dict[str, float | Tensor]:
+        """Return the latest value of each scalar in `extras["log"]`."""
+        return {name: x for name, x in self._log.items() if _is_scalar(x)}
+
+    def curriculum(self) -> dict[str, float]:
+        """Return the step count, which the task's schedules go by."""
+        return {"steps": float(self.task.common_step_counter)}
+
+    def set_curriculum(self, state: Mapping[str, float]) -> None:
+        self.task.common_step_counter = int(state["steps"])
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        if not self.is_closed:
+            self.task.close()
+        super().close(raise_if_closed=raise_if_closed)
+
+    def _set_seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self.task.seed(spread(seed))
+
+    def _restart(self) -> Observation:
+        return self._filed(self.task.reset()[0])
+
+    def _filed(self, groups: Mapping[str, Any]) -> Observation:
+        return _file(groups, self._roles)
+
+    def _keep_log(self, extras: Mapping[str, Any]) -> None:
+        """Most entries are written only on the steps that end an episode."""
+        self._log.update(extras.get("log", {}))
+
+    def _flags_by_horizon(self, terminated: Tensor, truncated: Tensor) -> tuple[Tensor, Tensor]:
+        """Return copies of the flags. Nothing lies beyond a finite horizon, so it terminates."""
+        finite = self.task.cfg.is_finite_horizon
+        return terminated | (truncated & finite), truncated.clone()
+
+
+def override(config: Any, changes: Mapping[str, Any], prefix: str = "") -> None:
+    """Apply nested `changes` to a tree of config objects and dicts, refusing unknown names."""
+    fields = config if isinstance(config, dict) else vars(config)
+    for name, value in changes.items():
+        require(
+            name in fields,
+            f"The task's config has no {prefix + name!r}.{suggest(name, fields)} "
+            f"There it has {', '.join(sorted(fields))}.",
+        )
+        old = fields[name]
+        if isinstance(value, Mapping) and (isinstance(old, dict) or hasattr(old, "__dict__")):
+            override(old, value, f"{prefix}{name}.")
+            continue
+        require(
+            value is None or not isinstance(old, int | float) or isinstance(value, int | float),
+            f"{prefix + name} is {old!r} in the task's config, so it cannot be {value!r}.",
+        )
+        fields[name] = tuple(value) if isinstance(old, tuple) and isinstance(value, list) else value
+
+
+def _file(groups: Mapping[str, Any], roles: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    return {
+        role: groups[names[0]] if len(names) == 1 else {name: groups[name] for name in names}
+        for role, names in roles.items()
+        if names
+    }
+
+
+def _spec(space: Any) -> TensorSpec:
+    """Convert a Box or a Dict, be it Gymnasium's or mjlab's own."""
+    if isinstance(getattr(space, "spaces", None), Mapping):
+        return Composite({name: _spec(part) for name, part in space.spaces.items()})
+    require(hasattr(space, "low"), f"The observation space {space} is not a Box or a Dict.")
+    return Unbounded(torch.Size(map(int, space.shape)))
+
+
+def _action_spec(space: Any, clip: float | None) -> TensorSpec:
+    require(hasattr(space, "low"), f"The action space {space} is not a Box, and must be.")
+    require(
+        clip is None or (isinstance(clip, int | float) and clip > 0),
+        f"clip_actions must be a positive number or null, not {clip!r}.",
+    )
+    shape = torch.Size(map(int, space.shape))
+    low, high = (space.low, space.high) if clip is None else (-clip, clip)
+    low, high = (torch.tensor(x, dtype=torch.float32).expand(shape).clone() for x in (low, high))
+    if low.isinf().all() and high.isinf().all():
+        return Unbounded(shape)
+    return Bounded(low, high, shape, dtype=torch.float32)
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, int | float) or getattr(value, "shape", None) in ((), (1,))

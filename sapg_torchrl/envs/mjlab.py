@@ -1,0 +1,80 @@
+"""mjlab's tasks, on MuJoCo Warp."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sapg_torchrl.envs.managed import ManagedEnv, override
+from sapg_torchrl.envs.seeding import spread
+from sapg_torchrl.envs.simulator import SimulatorStep
+from sapg_torchrl.errors import import_extra, require, suggest
+from sapg_torchrl.rows import where_rows
+
+
+class MjlabEnv(ManagedEnv):
+    """An mjlab task by id. It is reset from here, so that final observations are kept.
+
+    mjlab draws from the global random generators, and seeds them.
+
+    Args:
+        task_id: One of `mjlab.tasks.registry.list_tasks()`.
+        num_envs: The batch size N.
+        device: Where the simulation runs.
+        seed: The task's seed.
+        actor_groups: The actor's observation groups. By default, those of the task's RL config.
+        critic_groups: The critic's, likewise. An empty list gives it the actor's.
+        clip_actions: The bound on actions. By default, that of the task's RL config.
+        **changes: Fields of the task's config to change, nested as they are there.
+    """
+
+    def __init__(
+        self,
+        task_id: str,
+        *,
+        num_envs: int = 1,
+        device: torch.device | str = "cpu",
+        seed: int = 0,
+        actor_groups: Sequence[str] | None = None,
+        critic_groups: Sequence[str] | None = None,
+        clip_actions: float | None = None,
+        **changes: Any,
+    ) -> None:
+        registry = import_extra("mjlab.tasks.registry", "mjlab")
+        known = registry.list_tasks()
+        require(
+            task_id in known,
+            f"mjlab has no task {task_id!r}.{suggest(task_id, known)} "
+            f"Choose from {', '.join(known)}.",
+        )
+        require(num_envs >= 1, f"num_envs must be at least 1, not {num_envs}.")
+        require("auto_reset" not in changes, "Drop auto_reset: the adapter does the resets itself.")
+        config, agent = registry.load_env_cfg(task_id), registry.load_rl_cfg(task_id)
+        override(config, changes)
+        config.scene.num_envs, config.seed, config.auto_reset = num_envs, spread(seed), False
+        groups = agent.obs_groups
+        super().__init__(
+            import_extra("mjlab.envs", "mjlab").ManagerBasedRlEnv(config, str(device)),
+            actor_groups=groups["actor"] if actor_groups is None else actor_groups,
+            critic_groups=groups.get("critic") if critic_groups is None else critic_groups,
+            clip_actions=agent.clip_actions if clip_actions is None else clip_actions,
+            device=device,
+        )
+
+    @torch.no_grad()
+    def _advance(self, action: Tensor) -> SimulatorStep:
+        groups, reward, terminated, truncated, extras = self.task.step(action)
+        self._keep_log(extras)
+        flags = self._flags_by_horizon(terminated, truncated)
+        ended = terminated | truncated
+        ids = ended.nonzero().squeeze(1)
+        if len(ids) == 0:
+            return SimulatorStep(self._filed(groups), reward, *flags)
+        final, reward = self._copy(self._filed(groups)), reward.clone()
+        groups, extras = self.task.reset(env_ids=ids)
+        self._keep_log(extras)
+        # A reset observes every env again, with new noise. Only its own rows are wanted.
+        first = self._copy(self._filed(groups))
+        observation = {key: where_rows(ended[:, None], first[key], final[key]) for key in final}
+        return SimulatorStep(observation, reward, *flags, final)

@@ -1,0 +1,141 @@
+"""One batched env out of the workers' shares."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+from torch import Tensor
+from torchrl.envs import EnvBase
+
+from sapg_torchrl.envs.simulator import Observation, SimulatorEnv, SimulatorStep
+from sapg_torchrl.envs.workers.processes import ProcessPool
+from sapg_torchrl.envs.workers.ray import RayPool
+from sapg_torchrl.envs.workers.shard import Failure, Pool
+from sapg_torchrl.errors import require
+
+
+class WorkerEnv(SimulatorEnv):
+    """Splits N envs among workers, which step at the same time.
+
+    TorchRL's `ParallelEnv` needs shares of one size and one machine, and takes a second round trip
+    for resets. Here shares differ by at most one env, and a step is one message each way.
+
+    Args:
+        factory: `factory(num_envs=, device=, seed=)` returns a batched `EnvBase`. Each worker
+            calls it once, for the CPU. As with `multiprocessing`, a script that builds this env
+            does so under `if __name__ == "__main__"`.
+        num_envs: The batch size N.
+        workers: How many workers. There are never more than envs.
+        ray_address: None for processes on this machine. For Ray actors "local", "auto" or a
+            cluster's address.
+        device: Where outputs go.
+        seed: Each worker's seed derives from it.
+
+    Raises:
+        WorkerError: From any call, if a worker dies or its env raises. The env is then closed.
+    """
+
+    def __init__(
+        self,
+        factory: Callable[..., EnvBase],
+        *,
+        num_envs: int,
+        workers: int,
+        ray_address: str | None = None,
+        device: torch.device | str = "cpu",
+        seed: int = 0,
+    ) -> None:
+        require(workers >= 1, f"workers must be at least 1, not {workers}.")
+        require(num_envs >= 1, f"num_envs must be at least 1, not {num_envs}.")
+        workers = min(workers, num_envs)
+        sizes = [len(share) for share in np.array_split(range(num_envs), workers)]
+        recipe = cloudpickle.dumps(factory), [str(Path(path).resolve()) for path in sys.path]
+        pool = ProcessPool(workers) if ray_address is None else RayPool(workers, ray_address)
+        shares = zip(sizes, _seeds(seed, workers), strict=True)
+        try:
+            layout = _results(pool, "build", [(*recipe, *share) for share in shares])[0]
+            super().__init__(num_envs=num_envs, device=device, **layout._asdict())
+        except BaseException:
+            pool.close()
+            raise
+        self.pool: Pool = pool
+        self.sizes = sizes
+
+    def metrics(self) -> dict[str, float]:
+        """Return each figure's mean over the envs of the workers that report it."""
+        reports = list(zip(self._call_all("scalars", "metrics"), self.sizes, strict=True))
+        return {
+            name: sum(size * report[name] for report, size in reports if name in report)
+            / sum(size for report, size in reports if name in report)
+            for name in dict.fromkeys(name for report, _ in reports for name in report)
+        }
+
+    def curriculum(self) -> dict[str, float]:
+        """Return the first worker's difficulty. `set_curriculum` gives it to them all."""
+        return self._call("scalars", [("curriculum",)])[0]
+
+    def set_curriculum(self, state: Mapping[str, float]) -> None:
+        self._call_all("set_curriculum", dict(state))
+
+    def render(self) -> np.ndarray:
+        return self._call("render", [()])[0]
+
+    @property
+    def render_fps(self) -> float:
+        return self._call("render_fps", [()])[0]
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        if not self.is_closed:
+            self.pool.close()
+        super().close(raise_if_closed=raise_if_closed)
+
+    def _set_seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self._call("set_seed", [(own,) for own in _seeds(seed, len(self.sizes))])
+
+    def _restart(self) -> Observation:
+        return _joined(self._call_all("restart"))
+
+    def _advance(self, action: Tensor) -> SimulatorStep:
+        shares = action.detach().cpu().split(self.sizes)
+        steps = self._call("advance", [(share.numpy(),) for share in shares])
+        if any(step["final_observation"] for step in steps):
+            for step in steps:
+                step["final_observation"] = step["final_observation"] or step["observation"]
+        return SimulatorStep(**_joined(steps))
+
+    def _call_all(self, method: str, *arguments: Any) -> list[Any]:
+        return self._call(method, [arguments] * len(self.sizes))
+
+    def _call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
+        require(not self.is_closed, "The env is closed, and its workers are gone. Make a new one.")
+        try:
+            return _results(self.pool, method, arguments)
+        except BaseException:
+            # Answers may be left unread, so the workers cannot be trusted with another call.
+            self.close()
+            raise
+
+
+def _results(pool: Pool, method: str, arguments: Sequence[tuple]) -> list[Any]:
+    results = pool.call(method, arguments)
+    for index, result in enumerate(results):
+        if isinstance(result, Failure):
+            raise result.error(index)
+    return results
+
+
+def _seeds(seed: int, workers: int) -> list[int]:
+    # Below 2^30, which leaves an env room to add its index within an int32.
+    return [int(word) >> 2 for word in np.random.SeedSequence(seed).generate_state(workers)]
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """Concatenate the workers' arrays, which may be nested in dicts."""
+    if isinstance(parts[0], dict):
+        return {key: _joined([part[key] for part in parts]) for key in parts[0]}
+    return None if parts[0] is None else np.concatenate(parts)

@@ -1,0 +1,101 @@
+"""Workers as Ray actors."""
+
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from sapg_torchrl.envs.workers.shard import Shard, WorkerError
+from sapg_torchrl.errors import UsageError, import_extra, require
+
+_SECONDS_TO_CLOSE = 5.0
+
+
+class RayPool:
+    """One actor a shard, each with one CPU. Ray ends them when the trainer ends.
+
+    Args:
+        workers: The number of actors.
+        address: "local" for a Ray of their own, "auto", or a cluster's address. If this process
+            is connected to Ray already, that connection is used, and left open.
+    """
+
+    def __init__(self, workers: int, address: str) -> None:
+        ray = self._ray = import_extra("ray", "ray")
+        with contextlib.ExitStack() as stack:
+            if not ray.is_initialized():
+                stack.enter_context(local_ray(workers) if address == "local" else _joined(address))
+            cpus = int(ray.cluster_resources().get("CPU", 0))
+            require(
+                cpus >= workers,
+                f"task.workers={workers} needs as many CPUs, but the Ray cluster has {cpus}. "
+                "Lower it, or add machines first.",
+            )
+            actor = ray.remote(num_cpus=1)(Shard)
+            self.actors = [actor.remote() for _ in range(workers)]
+            self._connection = stack.pop_all()
+
+    def call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
+        pairs = zip(self.actors, arguments, strict=False)
+        results = []
+        for index, pending in enumerate([actor.call.remote(method, *own) for actor, own in pairs]):
+            try:
+                results.append(self._ray.get(pending))
+            except self._ray.exceptions.RayError as error:
+                raise WorkerError.of(index, f"was lost. Ray says:\n{error}") from error
+        return results
+
+    def close(self) -> None:
+        with self._connection:
+            closing = [actor.call.remote("close") for actor in self.actors]
+            self._ray.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
+            for actor in self.actors:
+                self._ray.kill(actor)
+
+
+@contextlib.contextmanager
+def local_ray(cpus: int) -> Iterator[str]:
+    """Run a Ray that listens on loopback and reports to nobody, and yield its address."""
+    ray = import_extra("ray", "ray")
+    variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with (
+        # Whatever its name says, this switch is what keeps Ray on loopback, on any system.
+        mock.patch.dict(os.environ, variables),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # With the dashboard and the statistics both off, this process would still start, and ask
+        # the metadata services of three clouds where it is. Ray has no option to leave it out.
+        mock.patch("ray._private.node.Node.start_api_server"),
+    ):
+        context = ray.init(
+            "local", num_cpus=cpus, num_gpus=0, include_dashboard=False, logging_level=logging.ERROR
+        )
+    try:
+        yield context.address_info["gcs_address"]
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    ray = import_extra("ray", "ray")
+    try:
+        if address != "auto":
+            # Ray would retry a wrong address for minutes.
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            if parts.hostname is None or parts.port is None:
+                raise ValueError("it is not local, auto or HOST:PORT")
+            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        ray.init(address)
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"Cannot join Ray at task.ray_address={address}: {error}\n"
+            "Start the cluster first, with ray start --head, or use task.ray_address=local."
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()

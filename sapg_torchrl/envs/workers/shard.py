@@ -1,0 +1,180 @@
+"""What a worker holds: its share of the envs, behind calls that take and return plain arrays."""
+
+import pickle
+import random
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torchrl.data import Composite, NonTensor, TensorSpec
+
+from sapg_torchrl import keys
+from sapg_torchrl.envs import hooks
+from sapg_torchrl.envs.simulator import ResetStyle
+from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.rows import where_rows
+from sapg_torchrl.specs import check_layout
+
+Arrays = dict[NestedKey, np.ndarray]
+
+_BOOKKEEPING = (keys.IS_INIT, keys.VALID, keys.FINAL_LOST, keys.SUCCESSES)
+
+
+class WorkerError(UsageError):
+    """A worker died, or its env raised an exception."""
+
+    @classmethod
+    def of(cls, index: int, what: str) -> "WorkerError":
+        """Return the error for worker `index`, of which `what` tells."""
+        return cls(
+            f"Env worker {index} {what}\nTo debug the env, build it in the trainer's process with "
+            "task.workers=0. A run continues from its latest checkpoint if given the same run_dir."
+        )
+
+
+class Failure(NamedTuple):
+    """An exception in a worker, as text: the trainer may be unable to unpickle the original."""
+
+    text: str
+    is_usage: bool
+
+    def error(self, index: int) -> UsageError:
+        """Return what the trainer raises."""
+        if self.is_usage:
+            return UsageError(self.text)
+        return WorkerError.of(index, f"failed:\n{self.text.rstrip()}")
+
+
+class Pool(Protocol):
+    """Workers that each hold a `Shard`."""
+
+    def call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
+        """Call a method in the first `len(arguments)` workers at once, and return the results."""
+
+    def close(self) -> None:
+        """Close the envs and end the workers."""
+
+
+class Layout(NamedTuple):
+    """A shard's env, as `SimulatorEnv` wants it described."""
+
+    observation_spec: Composite
+    action_spec: TensorSpec
+    reset_style: ResetStyle
+    counts_successes: bool
+
+
+class Shard:
+    """Any batched `EnvBase`, made to look like a simulator that resets itself."""
+
+    def __init__(self) -> None:
+        self.env: Any = None
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Return a method's result, or its `Failure`."""
+        try:
+            with torch.no_grad():
+                return getattr(self, method)(*arguments)
+        except UsageError as error:
+            return Failure(str(error), is_usage=True)
+        except Exception:
+            return Failure(traceback.format_exc(), is_usage=False)
+
+    def build(self, factory: bytes, paths: Sequence[str], num_envs: int, seed: int) -> Layout:
+        """Make the env. `paths` is where the trainer finds modules, the factory's among them."""
+        sys.path.extend(path for path in paths if path not in sys.path)
+        # The workers themselves fill the cores.
+        torch.set_num_threads(1)
+        _seed_globals(seed)
+        env = pickle.loads(factory)(num_envs=num_envs, device=torch.device("cpu"), seed=seed)
+        check_layout(env)
+        self.env = env
+        require(
+            env.batch_size[0] == num_envs,
+            f"A worker asked for {num_envs} envs and was given {env.batch_size[0]}. "
+            "Pass num_envs on to the env's batch size.",
+        )
+        observed = {
+            key: spec[0]
+            for key, spec in env.observation_spec.items(True, True)
+            if key not in _BOOKKEEPING and not isinstance(spec, NonTensor)
+        }
+        self.observed = list(observed)
+        self.layout = Layout(
+            Composite(observed),
+            env.full_action_spec[env.action_key][0],
+            getattr(env, "reset_style", ResetStyle.SAME_STEP),
+            keys.SUCCESSES in env.observation_spec.keys(),  # noqa: SIM118
+        )
+        return self.layout
+
+    def set_seed(self, seed: int) -> None:
+        """Seed the env and the global generators."""
+        _seed_globals(seed)
+        self.env.set_seed(seed)
+
+    def restart(self) -> Arrays:
+        """Reset every env."""
+        self.current = self.env.reset()
+        return self._observation(self.current)
+
+    def advance(self, action: np.ndarray) -> dict[str, Any]:
+        """Step every env, and return the fields of a `SimulatorStep`."""
+        env = self.env
+        stepped = env.step(self.current.set(env.action_key, torch.tensor(action)))
+        # A reset may overwrite the step's buffers.
+        outcome = stepped["next"].clone()
+        self.current = env.maybe_reset(env.step_mdp(stepped))
+        done, terminated = outcome["done"], outcome["terminated"]
+        step = {
+            "observation": self._observation(self.current),
+            "reward": outcome["reward"].numpy(),
+            "terminated": terminated.numpy(),
+            "truncated": (done & ~terminated).numpy(),
+            "final_observation": None,
+            "successes": outcome[keys.SUCCESSES].numpy() if self.layout.counts_successes else None,
+        }
+        if self.layout.reset_style is ResetStyle.SAME_STEP and done.any():
+            lost = outcome.get(keys.FINAL_LOST, torch.zeros_like(done))
+            # NaN is how `SimulatorEnv` is told that a final observation is lost.
+            for key in self.observed:
+                if outcome[key].is_floating_point():
+                    outcome[key] = where_rows(lost, torch.nan, outcome[key])
+            step["final_observation"] = self._observation(outcome)
+        return step
+
+    def scalars(self, hook: str) -> dict[str, float]:
+        """Return the env's `metrics` or its `curriculum`, if it has them."""
+        method = getattr(self.env, hook, None)
+        return {name: float(x) for name, x in method().items()} if callable(method) else {}
+
+    def set_curriculum(self, state: Mapping[str, float]) -> None:
+        """Restore the env's difficulty."""
+        hooks.set_curriculum(self.env, state)
+
+    def render(self) -> np.ndarray:
+        """Return a picture of the first env."""
+        require(hasattr(self.env, "render"), f"{type(self.env).__name__} cannot draw itself.")
+        return self.env.render()
+
+    def render_fps(self) -> float:
+        """Return the steps a second at which pictures play in real time."""
+        return getattr(self.env, "render_fps", 30.0)
+
+    def close(self) -> None:
+        """Close the env, if there is one."""
+        if self.env is not None:
+            self.env.close(raise_if_closed=False)
+
+    def _observation(self, tensordict: TensorDictBase) -> Arrays:
+        return {key: tensordict[key].numpy() for key in self.observed}
+
+
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)

@@ -1,0 +1,192 @@
+"""Isaac Lab 2.x and 3.0, against the stand-in."""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import pytest
+import torch
+
+from sapg_torchrl import keys
+from sapg_torchrl.envs.conformance import check_adapter
+from sapg_torchrl.envs.isaaclab import IsaacLabEnv, runtime
+from sapg_torchrl.errors import UsageError
+from tests.support import read_metrics
+
+STANDIN = Path(__file__).with_name("isaaclab_standin")
+SHADOW, ALLEGRO = (f"Isaac-Repose-Cube-{hand}-Direct-v0" for hand in ("Shadow", "Allegro"))
+SMALL = ("num_envs=96", "model.mlp=[16]", "compile=false", "device=cpu")
+make = partial(IsaacLabEnv, SHADOW, device="cpu")
+only_3 = pytest.mark.parametrize("version", [3], indirect=True)
+
+
+@pytest.fixture(params=[2, 3])
+def version(request, monkeypatch):
+    """Installs the stand-in, and keeps its application from ending the test process."""
+    monkeypatch.setenv("STANDIN_ISAACLAB", str(request.param))
+    monkeypatch.syspath_prepend(STANDIN)
+    monkeypatch.setattr(atexit, "register", _ignoring_isaaclab(atexit.register))
+    monkeypatch.setattr(runtime, "RUNTIME", runtime.Runtime())
+    import isaaclab.app
+
+    isaaclab.app.SimulationApp.close = lambda self: None
+    yield request.param
+    for name in [name for name in sys.modules if name.startswith("isaaclab")]:
+        del sys.modules[name]
+    for name in [name for name in gymnasium.registry if name.startswith("Isaac-")]:
+        del gymnasium.registry[name]
+
+
+def _ignoring_isaaclab(register):
+    def filtered(function, *arguments, **options):
+        if "isaaclab" in str(getattr(function, "__module__", "")):
+            return function
+        return register(function, *arguments, **options)
+
+    return filtered
+
+
+def push(env, positions, action):
+    env.task.position[:] = torch.tensor(positions)
+    step = env.full_action_spec.zero().set("action", torch.full((env.num_envs, 1), action))
+    return env.step(step)["next"]
+
+
+def test_conformance(version):
+    # One second is 8 steps, of which a direct env takes 7.
+    env = partial(make, asymmetric_obs=True)
+    longer = partial(env, episode_length_s=2.0) if version == 3 else None
+    check_adapter(env, time_limit=7, final_observations=version == 3, make_longer=longer)
+
+
+def test_the_application_starts_once_with_the_viewer_and_outlives_the_env(version):
+    first = make(headless=False)
+    first.close()
+    make()
+    viewer = {"visualizer": ["kit"]} if version == 3 else {}
+    assert sys.modules["isaaclab.app"].launches == [{"device": "cpu", "headless": False, **viewer}]
+    assert first.task.closed
+
+
+@only_3
+def test_groups_go_to_the_actor_and_the_critic(version):
+    assert keys.CRITIC_OBSERVATION not in make().reset()
+    env = make(num_envs=3, asymmetric_obs=True)
+    start = env.reset()
+    assert torch.equal(start["observation"], env.task.state[:, :1])
+    assert torch.equal(start[keys.CRITIC_OBSERVATION], env.task.state)
+    both = make(asymmetric_obs=True, actor_groups=["policy", "critic"], critic_groups=[]).reset()
+    assert set(both["observation"].keys()) == {"policy", "critic"}
+    assert keys.CRITIC_OBSERVATION not in both
+
+
+@only_3
+def test_successes_and_the_log_survive_the_reset(version):
+    env = make(num_envs=2)
+    env.reset()
+    push(env, [0.0, 0.0], 0.0)
+    push(env, [0.0, 0.5], 0.0)
+    step = push(env, [2.0, 0.0], 0.0)
+    assert step["terminated"].view(-1).tolist() == [True, False]
+    assert step[keys.SUCCESSES].view(-1).tolist() == [2, 2]
+    assert push(env, [0.25, 0.75], 0.0)[keys.SUCCESSES].view(-1).tolist() == [0, 2]
+    assert env.metrics() == {"mean_reward": 0.5, "Episode_Termination/count": 1}
+
+
+@only_3
+def test_an_old_final_observation_is_not_taken_for_a_new_one(version):
+    env = make()
+    env.reset()
+    assert push(env, [2.0], 0.0)["observation"].item() == 2
+    env.task.cfg.compute_final_obs = False
+    assert push(env, [3.0], 0.0)[keys.FINAL_LOST].item()
+
+
+@only_3
+def test_actions_are_clipped_only_on_request(version):
+    for clip, expected in ((None, 3.0), (1.0, 1.0)):
+        env = make(clip_actions=clip)
+        env.reset()
+        push(env, [0.0], 3.0)
+        assert env.task.actions.item() == expected
+
+
+@only_3
+def test_a_finite_horizon_terminates(version):
+    env = make(is_finite_horizon=True, sim={"dt": 0.5})
+    env.reset()
+    step = push(env, [0.0], 0.0)
+    assert (step["terminated"].item(), step["truncated"].item()) == (True, False)
+
+
+@only_3
+def test_an_env_that_the_user_made_is_wrapped(version):
+    cfg = make(num_envs=5).task.cfg
+    env = IsaacLabEnv(gymnasium.make("Isaac-Reorient-Cube-Shadow-Direct", cfg=cfg), device="cpu")
+    assert env.rollout(3, break_when_any_done=False).shape == (5, 3)
+
+
+@only_3
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        ("Isaac-Reorient-Cube-Shadow", {}, "Did you mean Isaac-Reorient-Cube-Shadow-Direct"),
+        ("CartPole-v1", {}, "Isaac Lab has no task"),
+        ("no_such_package:Task", {}, "Cannot import no_such_package"),
+        (SHADOW, {"sim": {"dtt": 1}}, "no 'sim.dtt'. Did you mean dt"),
+        (SHADOW, {"episode_length_s": "long"}, "cannot be 'long'"),
+        (SHADOW, {"critic_groups": ["critic"]}, "which are policy, not"),
+        (SHADOW, {"actor_groups": []}, "actor_groups is empty"),
+        (SHADOW, {"clip_actions": 0}, "clip_actions must be"),
+        (object(), {}, "single-agent"),
+    ],
+)
+def test_bad_input_is_named(version, task, options, message):
+    with pytest.raises(UsageError, match=message):
+        IsaacLabEnv(task, device="cpu", **options)
+
+
+def test_without_isaac_lab_the_preset_says_what_to_install(sapg, monkeypatch):
+    monkeypatch.setitem(sys.modules, "isaaclab", None)
+    assert "Install Isaac Lab 2.x or 3.0" in sapg.refused("train", f"task={SHADOW}", *SMALL)
+
+
+def test_a_preset_learns_and_resumes_its_step_count(version, sapg):
+    task = f"task={SHADOW if version == 2 else ALLEGRO}"
+    sapg("train", task, *SMALL, "run_dir=run", "max_frames=7680")
+    sapg("train", "run_dir=run", "max_frames=15360")
+    log = read_metrics("run")
+    assert [row["curriculum/steps"] for row in log] == list(range(8, 161, 8))
+    assert log[-1]["successes"] is not None
+    # Holding still earns 7 * 0.75 = 5.25, and the best policy 7.
+    assert sapg.play("checkpoint=run", "device=cpu")["return"] > 6
+
+
+@pytest.mark.parametrize(
+    ("release", "script", "status"),
+    [
+        (2, "main(TRAIN); main(['play', 'checkpoint=run', 'device=cpu'])", 0),
+        (3, "main([*TRAIN, 'task.critic_keys=[nothing]'])", 2),
+        (3, "main(TRAIN); 1 / 0", 1),
+    ],
+)
+def test_the_application_spoils_neither_the_status_nor_the_last_line(
+    tmp_path, release, script, status
+):
+    train = ["train", f"task={SHADOW}", *SMALL, "max_frames=1", "run_dir=run"]
+    result = subprocess.run(
+        [sys.executable, "-c", f"from sapg_torchrl.app.cli import main; TRAIN = {train}; {script}"],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(STANDIN), "STANDIN_ISAACLAB": str(release)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == status, result.stderr
+    if status == 0:
+        assert json.loads(result.stdout.splitlines()[-1])["episodes"] == 100
+        assert "Shutting Down" in result.stderr
