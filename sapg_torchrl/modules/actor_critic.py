@@ -178,8 +178,7 @@ class ActorCritic(TensorDictModuleBase):
         for trunk in self._trunks():
             if trunk.encoder.norm is not None:
                 trunk.encoder.norm.update(trunk.encoder.features(batch), valid)
-        if self.value_head.norm is not None:
-            self.value_head.norm.update(batch["value_target"], valid)
+        self.value_head.update_statistics(batch["value_target"], valid)
 
     def _trunks(self) -> list[Trunk]:
         return [self.trunk] if self.critic_trunk is None else [self.trunk, self.critic_trunk]

@@ -108,3 +108,19 @@ class ValueHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         value = self.linear(features)
         return value if self.norm is None else self.norm.denormalize(value)
+
+    @torch.no_grad()
+    def update_statistics(self, targets: Tensor, valid: Tensor) -> None:
+        """Move the normaliser, and rescale the layer so that its predictions stay the same.
+
+        That is PopArt (van Hasselt et al., 2016). Without it a wider normaliser inflates the
+        predictions, and through the bootstrapped targets itself again. The first statistics
+        are taken as they are, since nothing has been learned in their units yet.
+        """
+        if self.norm is None:
+            return
+        keep, scale = self.norm.count > 0, self.norm.scale
+        level = self.norm.denormalize(self.linear.bias)
+        self.norm.update(targets, valid)
+        self.linear.weight *= torch.where(keep, scale / self.norm.scale, 1.0)
+        self.linear.bias.copy_(torch.where(keep, self.norm(level), self.linear.bias))

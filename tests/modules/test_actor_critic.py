@@ -193,3 +193,12 @@ def test_values_come_out_in_the_rewards_units():
     model.update_statistics(data)
     assert model(data)["state_value"].flatten().tolist() == pytest.approx([300, 300])
     assert model.value_scale.item() == pytest.approx(100)
+
+
+def test_later_value_statistics_leave_predictions_unchanged():
+    model, data = ActorCritic(EnvSpecs(VECTOR, Unbounded((1,)))), VECTOR.rand((8,))
+    model.value_head.update_statistics(torch.tensor([[1.0], [3.0]]), torch.tensor([True, True]))
+    before = model(data.clone())["state_value"]
+    model.value_head.update_statistics(torch.tensor([[-7.0], [15.0]]), torch.tensor([True, True]))
+    assert model.value_scale.item() == pytest.approx(math.sqrt((4 + 0 + 100 + 144) / 4))
+    torch.testing.assert_close(model(data)["state_value"], before)
