@@ -9,6 +9,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from sapg_torchrl.app import build, dashboards, tasks
+from sapg_torchrl.app.allocator import keep_freed_memory
 from sapg_torchrl.app.resume import starting_point
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.app.validation import check_combinations
@@ -45,6 +46,8 @@ def _start(
     config: TrainConfig, checkpoint: dict[str, Any] | None, stack: contextlib.ExitStack
 ) -> Trainer:
     device = build.build_device(config.device)
+    if device.type == "cpu":
+        keep_freed_memory()
     # A continued run must not replay the random numbers that it began with.
     seed = (config.seed + 1_000_003 * (checkpoint["iteration"] if checkpoint else 0)) % 2**32
     build.seed_everything(seed)
