@@ -76,18 +76,17 @@ def doctor(arguments: Sequence[str]) -> None:
 def _findings(config: TrainConfig, named: set[str]) -> Iterator[Finding]:
     versions = ", ".join(f"{name} {_version(name)}" for name in ("torch", "torchrl"))
     yield Finding(OK, "sapg", f"{__version__} on Python {platform.python_version()}, {versions}")
+    device = None
     try:
         device = build.build_device(config.device)
+        yield from _device(device)
     except UsageError as error:
         yield Finding(FAILED, "Device", str(error))
-        device = None
-    else:
-        yield from _device(device)
     yield _compiler(device or torch.device("cpu"))
     yield Finding(OK, "Planar", "built in")
     for subject, module in _EXTRAS.items():
         advice = f'In a checkout of sapg-torchrl, run pip install ".[{module}]".'
-        if module == "envpool" and sys.version_info < (3, 11):
+        if module in ("brax", "envpool") and sys.version_info < (3, 11):
             advice += " It needs Python 3.11 or later."
         yield _package(subject, module, advice)
     yield _package(
@@ -174,8 +173,8 @@ def _trial(config: TrainConfig, device: torch.device, num_envs: int) -> Finding:
             headless=config.headless,
         )
         try:
-            sizes = tasks.read_specs(config.task, env).sizes()
-            lines = [f"{name}: " + "; ".join(f"{role} {x}" for role, x in sizes.items() if x)]
+            sizes = tasks.read_specs(config.task, env).sizes().values()
+            lines = [f"{name}: {', '.join(size for size in sizes if size != 'none')}"]
             lines += _exercise(env)
         finally:
             env.close(raise_if_closed=False)

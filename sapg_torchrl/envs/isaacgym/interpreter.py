@@ -46,6 +46,8 @@ def worker_environment(python: Path) -> dict[str, str]:
         # These point at packages built for another Python.
         for name in ("PYTHONPATH", "PYTHONHOME"):
             variables.pop(name, None)
+    # The two sides take turns, so threads that spin while they wait only slow the other down.
+    variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     def prepend(name: str, folder: Path) -> None:
         variables[name] = os.pathsep.join(filter(None, [str(folder), variables.get(name)]))

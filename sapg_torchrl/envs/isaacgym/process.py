@@ -166,7 +166,7 @@ class WorkerProcess:
         if advice := remedy(cause, "\n".join(list(self._output.lines))):
             parts.append(advice)
         if not self.starting:
-            parts.append("Saved checkpoints are intact. To continue, train with the same run_dir.")
+            parts.append("A run's checkpoints are intact. To go on, train with the same run_dir.")
         self._failure = "\n".join(parts)
         raise WorkerError(self._failure)
 

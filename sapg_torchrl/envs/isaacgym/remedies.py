@@ -83,8 +83,8 @@ def remedy(cause: str, output: str) -> str | None:
         cause: What happened to the worker.
         output: What it printed last.
     """
-    # An exception says more than a warning that merely came before it.
-    for text in (cause, f"{cause}\n{output}") if " failed while " in cause else (output, cause):
+    # An exception says more than the output before it, and a bare signal or time-out says less.
+    for text in (cause, output) if " failed while " in cause else (output, cause):
         for pattern, advice in _KNOWN.items():
             if re.search(pattern, text):
                 return advice

@@ -62,7 +62,7 @@ class Driver:
         # `reset` resets nothing and returns zeros, but they have the right shapes.
         shapes = {name: value.shape for name, value in task.reset().items()}
         states = shapes["states"][1] if "states" in shapes else 0
-        successes = getattr(task, "successes", None)
+        counted = getattr(getattr(task, "successes", None), "shape", None) == (task.num_envs,)
         self.description = Description(
             name=type(task).__name__,
             num_envs=int(task.num_envs),
@@ -71,7 +71,7 @@ class Driver:
             action_low=[float(bound) for bound in task.action_space.low],
             action_high=[float(bound) for bound in task.action_space.high],
             # A task that resets within the step has zeroed the count by the time we see it.
-            counts_successes=isinstance(successes, Tensor) and not self._same_step,
+            counts_successes=counted and not self._same_step,
             reset_style=reset_style,
         )
         # The hands have a tolerance too, but a fixed one, which they leave out of their state.

@@ -1,0 +1,1 @@
+"""IsaacGymEnvs imports this, but the tasks under test do not use it."""

@@ -1,0 +1,6 @@
+defaults:
+  - Ant
+  - _self_
+  - env: reorientation
+
+name: AllegroKuka

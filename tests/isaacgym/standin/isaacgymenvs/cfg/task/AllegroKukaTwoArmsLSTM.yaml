@@ -1,0 +1,5 @@
+defaults:
+  - AllegroKuka
+  - _self_
+
+name: AllegroKukaTwoArms

@@ -1,0 +1,2 @@
+subtask: regrasping
+episodeLength: 12

@@ -1,0 +1,2 @@
+subtask: throw
+episodeLength: 14

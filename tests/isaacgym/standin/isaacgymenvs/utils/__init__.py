@@ -1,0 +1,1 @@
+"""Holds the module through which `make` reaches the tasks."""
