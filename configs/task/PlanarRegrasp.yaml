@@ -7,4 +7,3 @@ max_frames: 1.2e7
 algo:
   epochs: 2
   minibatches: 8
-  form: reference

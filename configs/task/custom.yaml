@@ -2,5 +2,3 @@
 # Your own EnvBase: add task.factory=package.module.function.
 task:
   simulator: custom
-algo:
-  form: reference

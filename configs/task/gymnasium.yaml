@@ -8,7 +8,6 @@ algo:
   horizon: 32
   epochs: 5
   minibatches: 4
-  form: reference
   target_kl: 0.008
   max_lr: 1e-3
 model:

@@ -65,7 +65,7 @@ class AlgoConfig:
     bounds_coeff: float = _option(1e-4, NOT_NEGATIVE)
     entropy_coeff: float = _option(0.0, NOT_NEGATIVE)
     entropy_scale: float = _option(0.0, NOT_NEGATIVE)
-    form: str = _option("paper", _one_of("paper", "reference"))
+    form: str = _option("reference", _one_of("paper", "reference"))
     aggregation: str = _option("leader_follower", _one_of("leader_follower", "symmetric", "none"))
     borrowed_ratio: float = _option(1.0, (lambda x: x >= 0, "zero, a positive number or inf"))
     borrowed_coeff: float = _option(1.0, NOT_NEGATIVE)
