@@ -5,14 +5,16 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from omegaconf import OmegaConf
 
 from sapg_torchrl.app import build, tasks
 from sapg_torchrl.app.gif import GifRecorder
 from sapg_torchrl.app.parsing import compose, key_of, typed
+from sapg_torchrl.app.resume import saved_config
 from sapg_torchrl.app.schema import PlayConfig, TrainConfig
-from sapg_torchrl.envs.hooks import set_curriculum
+from sapg_torchrl.envs.hooks import freeze_curriculum, set_curriculum
 from sapg_torchrl.errors import require
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import evaluate
@@ -39,7 +41,7 @@ def play(arguments: Sequence[str]) -> None:
     )
     path = find_checkpoint(typed(PlayConfig, {"task": {"simulator": ""}}, overrides).checkpoint)
     checkpoint = load_checkpoint(path)
-    trained = typed(TrainConfig, checkpoint["config"])
+    trained = saved_config(checkpoint["config"])
     for preset in presets:
         task = compose([preset]).task
         require(
@@ -55,7 +57,9 @@ def play(arguments: Sequence[str]) -> None:
     print(json.dumps(_score(config, trained, checkpoint)))
 
 
-def _score(config: PlayConfig, trained: TrainConfig, checkpoint: dict) -> dict[str, object]:
+def _score(
+    config: PlayConfig, trained: TrainConfig, checkpoint: dict[str, Any]
+) -> dict[str, object]:
     device = build.build_device(config.device)
     recorder = None if config.gif is None else GifRecorder(Path(config.gif), config.gif_seconds)
     specs = EnvSpecs.from_dict(checkpoint["specs"])
@@ -74,6 +78,7 @@ def _score(config: PlayConfig, trained: TrainConfig, checkpoint: dict) -> dict[s
     try:
         tasks.check_specs(specs, tasks.read_specs(config.task, env))
         set_curriculum(env, checkpoint["curriculum"])
+        freeze_curriculum(env)
         scores = evaluate(
             env,
             model.to(device),

@@ -2,13 +2,15 @@
 
 import dataclasses
 import logging
+import os
 from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
 
 from sapg_torchrl.app.parsing import typed
-from sapg_torchrl.app.schema import TrainConfig, options
+from sapg_torchrl.app.schema import TrainConfig
+from sapg_torchrl.envs.isaacgym.remedies import PYTHON_VARIABLE
 from sapg_torchrl.errors import UsageError, require
 from sapg_torchrl.training.checkpoints import load_checkpoint
 from sapg_torchrl.training.run_folder import RunFolder, find_checkpoint
@@ -16,8 +18,21 @@ from sapg_torchrl.training.run_folder import RunFolder, find_checkpoint
 logger = logging.getLogger(__name__)
 
 _FIXED = ("task.", "algo.", "model.", "num_blocks", "seed")
+# These say where and how patiently the task is run, not what it is.
+_FREE = (
+    *("task.python", "task.workers", "task.ray_address"),
+    *(f"task.kwargs.{name}" for name in ("sim_device", "start_timeout", "step_timeout", "verbose")),
+)
 # These belong to the machine or the command at hand, so a saved value is never taken over.
 _NOT_INHERITED = ("device", "run_dir", "headless")
+
+
+def saved_config(values: Any) -> TrainConfig:
+    """Return a run's stored config, as it applies on this machine."""
+    config = typed(TrainConfig, values)
+    if os.environ.get(PYTHON_VARIABLE):
+        config.task.python = None
+    return config
 
 
 def starting_point(
@@ -38,7 +53,7 @@ def starting_point(
     elif config.checkpoint is not None:
         path = find_checkpoint(config.checkpoint)
         checkpoint = load_checkpoint(path)
-        saved = typed(TrainConfig, checkpoint["config"])
+        saved = saved_config(checkpoint["config"])
         config = _continued(saved, config, named | {"checkpoint"}, f"the checkpoint {path}")
     else:
         return config, None
@@ -50,7 +65,7 @@ def _folder_config(folder: RunFolder) -> TrainConfig | None:
     if not any(path.exists() for path in (folder.config, folder.metrics, folder.checkpoints)):
         return None
     try:
-        return typed(TrainConfig, OmegaConf.load(folder.config))
+        return saved_config(OmegaConf.load(folder.config))
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UsageError(
             f"{folder.path} is in use, but {folder.config.name} there is not the config of a run: "
@@ -60,16 +75,16 @@ def _folder_config(folder: RunFolder) -> TrainConfig | None:
 
 def _continued(saved: TrainConfig, given: TrainConfig, named: set[str], source: str) -> TrainConfig:
     """Return the saved config with the options that the user named, if they may change."""
-    old = {name: value for name, value, _ in options(saved)}
+    old = _flat(dataclasses.asdict(saved))
     changes = {
         name: value
-        for name, value, _ in options(given)
-        if value != old[name] and (name in _NOT_INHERITED or _is_named(name, value, named))
+        for name, value in _flat(dataclasses.asdict(given)).items()
+        if value != old.get(name) and (name in _NOT_INHERITED or _is_named(name, value, named))
     }
     conflicts = [
-        f"{name}={value} (it has {old[name]})"
+        f"{name}={value} (it has {old.get(name)})"
         for name, value in changes.items()
-        if name.startswith(_FIXED)
+        if name.startswith(_FIXED) and name not in _FREE
     ]
     require(
         not conflicts,
@@ -86,5 +101,14 @@ def _is_named(name: str, value: Any, named: set[str]) -> bool:
     """Return whether the command line set an option, itself or by choosing a task or an algo."""
     chosen = {"task.simulator": "task", "task.id": "task", "algo.name": "algo"}.get(name)
     return (chosen in named and value is not None) or any(
-        key == name or key.startswith(f"{name}.") for key in named
+        name == key or (key.startswith("task.kwargs") and name.startswith(f"{key}."))
+        for key in named
     )
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    leaves = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        leaves |= _flat(value, f"{key}.") if isinstance(value, dict) else {key: value}
+    return leaves

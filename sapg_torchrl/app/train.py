@@ -13,6 +13,7 @@ from sapg_torchrl.app.allocator import keep_freed_memory
 from sapg_torchrl.app.resume import starting_point
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.app.validation import check_combinations
+from sapg_torchrl.errors import UsageError
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import Trainer
 from sapg_torchrl.training.checkpoints import save_checkpoint
@@ -71,6 +72,12 @@ def _start(
 def _run(trainer: Trainer, config: TrainConfig, folder: RunFolder) -> None:
     collector = trainer.collector
     description = {"config": dataclasses.asdict(config), "specs": trainer.model.specs.to_dict()}
+
+    def save() -> None:
+        path = folder.checkpoint_path(trainer.iteration)
+        if not path.exists():
+            save_checkpoint(path, description | trainer.state_dict())
+
     folder.begin(OmegaConf.to_yaml(description["config"]), trainer.iteration)
     logger.info(
         "Training %s on %s: num_envs=%d, num_blocks=%d, device=%s. The run is in %s.",
@@ -83,11 +90,16 @@ def _run(trainer: Trainer, config: TrainConfig, folder: RunFolder) -> None:
         dashboards.dashboard(config, folder, collector.frames) as dashboard,
         dashboards.progress_bar(collector.frames, collector.total_frames) as bar,
     ):
-        for metrics in trainer:
-            folder.log(metrics)
-            if trainer.iteration % config.checkpoint_every == 0 or collector.finished:
-                path = folder.checkpoint_path(trainer.iteration)
-                save_checkpoint(path, description | trainer.state_dict())
-            dashboard(metrics)
-            bar(metrics)
+        try:
+            for metrics in trainer:
+                folder.log(metrics)
+                if trainer.iteration % config.checkpoint_every == 0 or collector.finished:
+                    save()
+                dashboard(metrics)
+                bar(metrics)
+        except UsageError:
+            # The simulator failed in a rollout, so the last iteration's state is still whole.
+            if trainer.iteration > 0:
+                save()
+            raise
     logger.info("Done. To evaluate the leader: sapg play checkpoint=%s", folder.path)

@@ -16,6 +16,12 @@ def set_curriculum(env: EnvBase, state: Mapping[str, float]) -> None:
         env.set_curriculum(state)
 
 
+def freeze_curriculum(env: EnvBase) -> None:
+    """Stop the env's difficulty from changing, if it has a way to."""
+    if hasattr(env, "freeze_curriculum"):
+        env.freeze_curriculum()
+
+
 def env_metrics(env: EnvBase) -> dict[str, float]:
     """Return the env's own figures and its difficulty, named as in the log."""
     groups = {"env": _scalars(env, "metrics"), "curriculum": curriculum(env)}

@@ -127,6 +127,9 @@ class SimulatorEnv(EnvBase):
     def set_curriculum(self, state: Mapping[str, float]) -> None:
         """Go back to a difficulty that `curriculum` returned."""
 
+    def freeze_curriculum(self) -> None:
+        """Keep the present difficulty from now on, so that a score belongs to one level."""
+
     def render(self) -> np.ndarray:
         """Return a picture of env 0: uint8 `[height, width, 3]`."""
         raise UsageError(f"{type(self).__name__} cannot draw itself.")

@@ -7,6 +7,7 @@ import pytest
 import torch
 import yaml
 
+from sapg_torchrl.errors import UsageError
 from tests.support import TINY, Countdown, read_metrics
 
 
@@ -201,3 +202,26 @@ def test_wandb_with_the_real_client_needs_no_account(sapg, monkeypatch, tmp_path
     assert [(row["frames"], row["kl"]) for row in history] == [
         (row["frames"], row["kl"]) for row in read_metrics("run")
     ]
+
+
+class Breaks(Countdown):
+    def _advance(self, action):
+        if self.episode == 3:
+            raise UsageError("The simulator has stopped.")
+        return super()._advance(action)
+
+
+def test_a_failing_simulator_costs_only_the_iteration_under_way(sapg):
+    arguments = ("train", *TINY, f"task.factory={__name__}.Breaks", "run_dir=run")
+    assert "has stopped" in sapg.refused(*arguments)
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["00000002.pt"]
+    sapg(*arguments, "max_frames=144")
+    assert [row["iteration"] for row in read_metrics("run")] == [1, 2, 3]
+
+
+def test_a_continued_run_keeps_the_envs_options_and_names_one_that_differs(sapg):
+    sapg("train", *TINY, "task.kwargs={size:4,gain:2}", "max_frames=48", "run_dir=run")
+    message = sapg.refused("train", *TINY, "task.kwargs.gain=3", "run_dir=run")
+    assert ": task.kwargs.gain=3 (it has 2)." in message
+    sapg("train", *TINY, "task.kwargs.gain=2", "max_frames=96", "run_dir=run")
+    assert len(read_metrics("run")) == 2
