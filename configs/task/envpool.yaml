@@ -6,6 +6,6 @@ defaults:
 task:
   simulator: envpool
 num_envs: 192
-max_frames: 5e6
-model:
-  mlp: [128, 128]
+max_frames: 3e6
+algo:
+  minibatches: 8

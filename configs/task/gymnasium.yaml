@@ -3,7 +3,7 @@
 task:
   simulator: gymnasium
 num_envs: 96
-max_frames: 1e6
+max_frames: 6e5
 algo:
   horizon: 32
   epochs: 5
@@ -13,3 +13,4 @@ algo:
 model:
   mlp: [64, 64]
   separate_critic: true
+  log_std: -0.7
