@@ -50,10 +50,8 @@ def make_env(
     _check_workers(task)
     factory, positional = _factory(task)
     # EnvBase's metaclass takes any keyword, which hides the constructor's own.
-    is_class = isinstance(factory, type)
-    signature = inspect.signature(
-        functools.partial(factory.__init__, None) if is_class else factory
-    )
+    constructor: Any = factory.__init__ if isinstance(factory, type) else None  # type: ignore[misc]
+    signature = inspect.signature(functools.partial(constructor, None) if constructor else factory)
     offered = {"compile_step": compile_step, "headless": headless, "render": render}
     arguments = {"num_envs": num_envs, "device": device, "seed": seed}
     arguments |= {name: x for name, x in offered.items() if name in signature.parameters}
@@ -62,6 +60,11 @@ def make_env(
         arguments["python"] = task.python
     for name in task.kwargs:
         require(name not in arguments, f"Drop task.kwargs.{name}: the trainer sets it itself.")
+    # EnvBase's metaclass would take this keyword as its own, and wrap the env in a second reset.
+    require(
+        task.simulator == "custom" or "auto_reset" not in task.kwargs,
+        "Drop task.kwargs.auto_reset: the adapter decides who resets.",
+    )
     if not headless and "headless" not in arguments:
         logger.warning("headless=false has no effect: this task has no viewer.")
     try:
@@ -121,7 +124,8 @@ def _check_workers(task: TaskConfig) -> None:
         )
     require(
         task.workers > 0 or task.ray_address is None,
-        "task.ray_address has no effect with task.workers=0. Set that to the number of actors.",
+        "task.ray_address has no effect with task.workers=0. Set that to the number of actors, "
+        "or set task.ray_address=null.",
     )
 
 

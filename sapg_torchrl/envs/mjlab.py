@@ -49,7 +49,6 @@ class MjlabEnv(ManagedEnv):
             f"Choose from {', '.join(known)}.",
         )
         require(num_envs >= 1, f"num_envs must be at least 1, not {num_envs}.")
-        require("auto_reset" not in changes, "Drop auto_reset: the adapter does the resets itself.")
         config, agent = registry.load_env_cfg(task_id), registry.load_rl_cfg(task_id)
         override(config, changes)
         config.scene.num_envs, config.seed, config.auto_reset = num_envs, spread(seed), False

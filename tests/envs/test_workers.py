@@ -70,6 +70,8 @@ def test_hooks_reach_every_worker_and_close_ends_them(tmp_path):
     assert (metrics["level"], env.curriculum()) == (4, {"level": 4})
     assert len({os.getpid(), *workers}) == 4
     assert len({metrics[f"pid_{pid}"] for pid in workers}) == 3
+    env.freeze_curriculum()
+    assert env.metrics()["level"] == -4
     env.close()
     assert not any(map(alive, workers))
     assert {path.name for path in tmp_path.iterdir()} == {"closed_2", "closed_3"}

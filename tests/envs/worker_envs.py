@@ -43,6 +43,9 @@ class Reporter(Countdown):
     def set_curriculum(self, state):
         self.level = state["level"]
 
+    def freeze_curriculum(self):
+        self.level = -self.level
+
     def close(self, *, raise_if_closed=True):
         if self.folder is not None:
             Path(self.folder, f"closed_{self.num_envs}").touch()

@@ -81,6 +81,9 @@ class WorkerEnv(SimulatorEnv):
     def set_curriculum(self, state: Mapping[str, float]) -> None:
         self._call_all("set_curriculum", dict(state))
 
+    def freeze_curriculum(self) -> None:
+        self._call_all("freeze_curriculum")
+
     def render(self) -> np.ndarray:
         return self._call("render", [()])[0]
 

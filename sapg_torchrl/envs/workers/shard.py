@@ -156,6 +156,10 @@ class Shard:
         """Restore the env's difficulty."""
         hooks.set_curriculum(self.env, state)
 
+    def freeze_curriculum(self) -> None:
+        """Stop the env's difficulty from changing."""
+        hooks.freeze_curriculum(self.env)
+
     def render(self) -> np.ndarray:
         """Return a picture of the first env."""
         require(hasattr(self.env, "render"), f"{type(self.env).__name__} cannot draw itself.")

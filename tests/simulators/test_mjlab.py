@@ -1,0 +1,113 @@
+"""mjlab, for real, on the CPU."""
+
+from functools import partial
+
+import pytest
+import torch
+from mjlab.envs import ManagerBasedRlEnv
+from mjlab.managers.observation_manager import ObservationTermCfg
+from mjlab.managers.termination_manager import TerminationTermCfg
+from mjlab.tasks import registry
+from mjlab.utils.noise import UniformNoiseCfg
+
+from sapg_torchrl import keys
+from sapg_torchrl.envs.conformance import check_adapter
+from sapg_torchrl.envs.mjlab import MjlabEnv
+from sapg_torchrl.envs.seeding import spread
+from sapg_torchrl.errors import UsageError
+from sapg_torchrl.training.checkpoints import load_checkpoint
+from sapg_torchrl.training.run_folder import find_checkpoint
+from tests.support import read_metrics
+
+CARTPOLE, FRAGILE = "Mjlab-Cartpole-Balance", "Test-Fragile-Cartpole"
+STEP_SECONDS = 0.05
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _fragile_cartpole():
+    """A cartpole that can fall, whose critic alone sees the clock, with two steps of history."""
+    config = registry.load_env_cfg(CARTPOLE)
+    config.episode_length_s = 8 * STEP_SECONDS
+    config.terminations["fell"] = TerminationTermCfg(
+        func=lambda env: env.scene["cartpole"].data.joint_pos[:, 1].abs() > 0.08
+    )
+    config.observations["critic"].terms["clock"] = ObservationTermCfg(
+        func=lambda env: env.episode_length_buf[:, None].float(), history_length=2
+    )
+    registry.register_mjlab_task(FRAGILE, config, config, registry.load_rl_cfg(CARTPOLE))
+
+
+def test_conformance():
+    env = partial(MjlabEnv, FRAGILE)
+    longer = partial(env, episode_length_s=16 * STEP_SECONDS)
+    check_adapter(env, time_limit=8, make_longer=longer, num_envs=64)
+
+
+def test_a_rollout_is_what_mjlab_gives_when_it_resets_itself():
+    env = MjlabEnv(FRAGILE, num_envs=8)
+    actions = iter(torch.rand(20, 8, 1) * 2 - 1)
+    torch.manual_seed(3)
+    ours = env.rollout(20, lambda td: td.set("action", next(actions)), break_when_any_done=False)
+    assert ours["next", "terminated"].any()
+    assert ours["next", "truncated"].any()
+
+    config = registry.load_env_cfg(FRAGILE)
+    config.scene.num_envs, config.seed = 8, spread(0)
+    bare = ManagerBasedRlEnv(config, "cpu")
+    torch.manual_seed(3)
+    groups, _ = bare.reset()
+    for step in ours.unbind(1):
+        torch.testing.assert_close(step["observation"], groups["actor"])
+        torch.testing.assert_close(step[keys.CRITIC_OBSERVATION], groups["critic"])
+        groups, reward, terminated, truncated, _ = bare.step(step["action"])
+        torch.testing.assert_close(step["next", "reward"][:, 0], reward)
+        assert torch.equal(step["next", "terminated"][:, 0], terminated)
+        assert torch.equal(step["next", "done"][:, 0], terminated | truncated)
+
+
+def test_a_reset_does_not_draw_new_noise_for_the_other_envs():
+    noisy = {"actor": {"terms": {"cart_pos": {"noise": UniformNoiseCfg(n_min=-1, n_max=1)}}}}
+    env = MjlabEnv(FRAGILE, num_envs=2, observations=noisy)
+    start = env.reset()
+    env.task.episode_length_buf[0] = 7
+    step, returned = env.task.step, []
+    env.task.step = lambda action: returned.append(step(action)) or returned[0]
+    stepped, following = env.step_and_maybe_reset(start.set("action", torch.zeros(2, 1)))
+    assert stepped["next", "done"].view(-1).tolist() == [True, False]
+    assert torch.equal(following["observation"][1], returned[0][0]["actor"][1])
+
+
+def test_the_step_count_is_restored():
+    env = MjlabEnv(FRAGILE)
+    env.set_curriculum({"steps": 5000.0})
+    env.rollout(2, break_when_any_done=False)
+    assert env.task.common_step_counter == env.curriculum()["steps"] == 5002
+
+
+def test_the_return_rises_with_actor_and_critic_groups(sapg):
+    sapg("train", f"task={CARTPOLE}", "compile=false", "device=cpu", "run_dir=run")
+    log = [row for row in read_metrics("run") if row.get("return") is not None]
+    # 100 steps earn at most 0.05 each. A pole that falls and swings earns about half of that.
+    assert log[0]["return"] < 2.5
+    assert log[-1]["return"] > 3.5
+    assert "env/Episode_Reward/smooth_reward" in log[-1]
+    assert load_checkpoint(find_checkpoint("run"))["specs"]["critic_observation"]
+    assert sapg.play("checkpoint=run", "episodes=16", "device=cpu")["return"] > 4.5
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        ("Mjlab-Cartpole", {}, "Did you mean Mjlab-Cartpole-"),
+        (CARTPOLE, {"sim": {"mujoco": {"timstep": 1}}}, "'sim.mujoco.timstep'. Did you mean time"),
+        (CARTPOLE, {"actor_groups": ["policy"]}, "which are actor, critic"),
+    ],
+)
+def test_bad_input_is_named(task, options, message):
+    with pytest.raises(UsageError, match=message):
+        MjlabEnv(task, **options)
+
+
+def test_mjlabs_own_resets_cannot_be_turned_back_on(sapg):
+    message = sapg.refused("train", f"task={CARTPOLE}", "task.kwargs.auto_reset=true")
+    assert "Drop task.kwargs.auto_reset" in message
