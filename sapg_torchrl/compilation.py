@@ -43,8 +43,10 @@ def maybe_compile(function: Function, device: torch.device, *, enabled: bool) ->
     if missing := missing_compiler(device):
         _warn_once(missing)
         return function
+    # On the CPU the pattern matcher turns a product and a bias into addmm, which is slower there.
+    options = {"fallback_random": True, "pattern_matcher": device.type != "cpu"}
     # Isolated, as each collector or learner would otherwise use up one shared recompile budget.
     compiled = torch.compile(  # type: ignore[call-overload]
-        function, dynamic=False, isolate_recompiles=True, options={"fallback_random": True}
+        function, dynamic=False, isolate_recompiles=True, options=options
     )
     return cast(Function, compiled)

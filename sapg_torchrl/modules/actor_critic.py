@@ -12,11 +12,11 @@ from torchrl.data import Composite, Unbounded
 from torchrl.envs import EnvBase, TensorDictPrimer
 
 from sapg_torchrl import keys
-from sapg_torchrl.blocks import membership
 from sapg_torchrl.errors import require
 from sapg_torchrl.modules.conditioning import Policies
 from sapg_torchrl.modules.encoder import ObservationEncoder
 from sapg_torchrl.modules.heads import ValueHead, make_action_head
+from sapg_torchrl.modules.kernels import affine
 from sapg_torchrl.modules.trunk import Trunk
 from sapg_torchrl.modules.views import PolicyView, ValueView
 from sapg_torchrl.rows import valid_rows
@@ -132,13 +132,11 @@ class ActorCritic(TensorDictModuleBase):
 
     def get_dist(self, tensordict: TensorDictBase) -> distributions.Distribution:
         """Return the action distribution and write its parameters, but no value."""
-        return self._run(tensordict, [self.trunk])[0]
+        return self._run(tensordict, with_value=False)
 
     def get_dist_and_value(self, tensordict: TensorDictBase) -> distributions.Distribution:
         """Do what `get_dist` does, and write "state_value" from the same pass."""
-        distribution, features = self._run(tensordict, self._trunks())
-        tensordict.set("state_value", self.value_head(features))
-        return distribution
+        return self._run(tensordict, with_value=True)
 
     def get_policy_operator(self) -> TensorDictModuleBase:
         """Return a view that writes no value. TorchRL's `GAE` needs a rollout without one."""
@@ -183,17 +181,27 @@ class ActorCritic(TensorDictModuleBase):
     def _trunks(self) -> list[Trunk]:
         return [self.trunk] if self.critic_trunk is None else [self.trunk, self.critic_trunk]
 
-    def _run(
-        self, tensordict: TensorDictBase, trunks: list[Trunk]
-    ) -> tuple[distributions.Distribution, Tensor]:
-        """Return the distribution from the first trunk, and the features of the last."""
+    def _run(self, tensordict: TensorDictBase, *, with_value: bool) -> distributions.Distribution:
         policy_id = tensordict.get(keys.POLICY_ID, None)
         if policy_id is None:
             policy_id = self.vectors.new_zeros(tensordict.batch_size, dtype=torch.int64)
-        policies = Policies(membership(policy_id, self.num_policies), self.vectors)
-        with torch.autocast(self.vectors.device.type, torch.bfloat16, enabled=self._autocast):
-            features = [trunk(tensordict, policies).float() for trunk in trunks]
-        parameters = self.action_head(features[0], policies.member)
+        policies = Policies(policy_id, self.vectors)
+
+        def heads(trunk: Trunk, *layers: nn.Linear) -> Tensor:
+            with torch.autocast(self.vectors.device.type, torch.bfloat16, enabled=self._autocast):
+                features = trunk(tensordict, policies)
+            return affine(features.float(), *layers)
+
+        acting, valuing = self.action_head.linear, self.value_head.linear
+        if not with_value:
+            output = heads(self.trunk, acting)
+        elif self.critic_trunk is None:
+            output, value = heads(self.trunk, acting, valuing).tensor_split([-1], -1)
+        else:
+            output, value = heads(self.trunk, acting), heads(self.critic_trunk, valuing)
+        parameters = self.action_head(output, policy_id)
         for key, parameter in parameters.items():
             tensordict.set(key, parameter)
-        return self.action_head.distribution(parameters), features[-1]
+        if with_value:
+            tensordict.set("state_value", self.value_head(value))
+        return self.action_head.distribution(parameters)

@@ -2,19 +2,20 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
+
+from sapg_torchrl.modules.kernels import by_policy
 
 
 class Policies(NamedTuple):
     """Which policy each row is evaluated under.
 
     Attributes:
-        member: One-hot rows `[..., M]`.
+        ids: The policy of each row, `[...]`.
         vectors: The learned vectors `[M, size]`.
     """
 
-    member: Tensor
+    ids: Tensor
     vectors: Tensor
 
 
@@ -31,5 +32,4 @@ class ConditionedLinear(nn.Module):
 
     def forward(self, x: Tensor, policies: Policies) -> Tensor:
         biases = nn.functional.linear(policies.vectors, self.vector.weight, self.input.bias)
-        weight = torch.cat([self.input.weight, biases.T.float()], -1)
-        return nn.functional.linear(torch.cat([x, policies.member], -1), weight)
+        return x @ self.input.weight.T + by_policy(biases, policies.ids)

@@ -9,12 +9,15 @@ from torchrl.modules import IndependentNormal
 
 from sapg_torchrl.actions import ActionBounds
 from sapg_torchrl.errors import UsageError
+from sapg_torchrl.modules.kernels import by_policy
 from sapg_torchrl.modules.normalization import RunningNorm
 from sapg_torchrl.specs import is_index, is_one_hot
 
 
 class ActionHead(nn.Module, abc.ABC):
-    """Maps features to the parameters of an action distribution.
+    """Maps the output of its `linear` layer to the parameters of an action distribution.
+
+    The model applies that layer, in one product with the value's where they share a trunk.
 
     Attributes:
         out_keys: The names of the parameters, as TorchRL's distributions call them.
@@ -52,10 +55,9 @@ class GaussianHead(ActionHead):
         self.bounds = ActionBounds(spec)
         self.log_std = nn.Parameter(torch.full((num_policies, spec.shape.numel()), float(log_std)))
 
-    def forward(self, features: Tensor, member: Tensor) -> dict[str, Tensor]:
-        shape = (*features.shape[:-1], *self.shape)
-        loc = self.linear(features).reshape(shape)
-        scale = (member @ self.log_std).exp().reshape(shape)
+    def forward(self, output: Tensor, policy_id: Tensor) -> dict[str, Tensor]:
+        shape = (*policy_id.shape, *self.shape)
+        loc, scale = output.reshape(shape), by_policy(self.log_std.exp(), policy_id).reshape(shape)
         radius = self.bounds.radius
         return {"loc": self.bounds.center + radius * loc, "scale": radius * scale}
 
@@ -73,8 +75,8 @@ class CategoricalHead(ActionHead):
         self.one_hot = is_one_hot(spec)
         self.shape = () if self.one_hot else tuple(spec.shape)
 
-    def forward(self, features: Tensor, member: Tensor) -> dict[str, Tensor]:
-        return {"logits": self.linear(features).reshape(*features.shape[:-1], *self.shape, -1)}
+    def forward(self, output: Tensor, policy_id: Tensor) -> dict[str, Tensor]:
+        return {"logits": output.reshape(*policy_id.shape, *self.shape, -1)}
 
     def distribution(self, parameters: dict[str, Tensor]) -> distributions.Distribution:
         if self.one_hot:
@@ -105,9 +107,9 @@ class ValueHead(nn.Module):
         self.linear = nn.Linear(in_features, 1)
         self.norm = RunningNorm(1) if normalize else None
 
-    def forward(self, features: Tensor) -> Tensor:
-        value = self.linear(features)
-        return value if self.norm is None else self.norm.denormalize(value)
+    def forward(self, output: Tensor) -> Tensor:
+        """Return the value for the output of `linear`."""
+        return output if self.norm is None else self.norm.denormalize(output)
 
     @torch.no_grad()
     def update_statistics(self, targets: Tensor, valid: Tensor) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sapg_torchrl.modules.conditioning import ConditionedLinear, Policies
+from sapg_torchrl.modules.kernels import RepeatedProduct
 
 
 class Recurrent(nn.Module, abc.ABC):
@@ -27,8 +28,8 @@ class Recurrent(nn.Module, abc.ABC):
         self.from_state = nn.Linear(units, self.gates * units)
 
     @abc.abstractmethod
-    def cell(self, driven: Tensor, state: list[Tensor]) -> list[Tensor]:
-        """Return the next state, output first, given the input's share of the gates."""
+    def cell(self, driven: Tensor, recalled: Tensor, state: list[Tensor]) -> list[Tensor]:
+        """Return the next state, output first, given the input's and the state's gate shares."""
 
     def forward(
         self, x: Tensor, policies: Policies, first_state: Tensor, restart: Tensor
@@ -46,9 +47,12 @@ class Recurrent(nn.Module, abc.ABC):
         """
         state = list(first_state.chunk(self.states, -1))
         history = []
-        steps = zip(self.from_input(x, policies).unbind(-2), restart.unbind(-2), strict=True)
-        for driven, fresh in steps:
-            state = self.cell(driven, [torch.where(fresh, 0.0, part) for part in state])
+        driven = self.from_input(x, policies)
+        product = RepeatedProduct(self.from_state.weight.to(driven.dtype), x.shape[:-2], x.shape[-2])
+        for step, share in enumerate(driven.unbind(-2)):
+            state = [torch.where(restart[..., step, :], 0.0, part) for part in state]
+            recalled = product(state[0].to(driven.dtype), step) + self.from_state.bias
+            state = self.cell(share, recalled, state)
             history.append(state)
         parts = [torch.stack(part, -2) for part in zip(*history, strict=True)]
         return parts[0], torch.cat(parts, -1)
@@ -59,10 +63,9 @@ class LSTM(Recurrent):
 
     gates, states = 4, 2
 
-    def cell(self, driven: Tensor, state: list[Tensor]) -> list[Tensor]:
-        hidden, memory = state
-        write, keep, candidate, read = (driven + self.from_state(hidden)).float().chunk(4, -1)
-        memory = keep.sigmoid() * memory + write.sigmoid() * candidate.tanh()
+    def cell(self, driven: Tensor, recalled: Tensor, state: list[Tensor]) -> list[Tensor]:
+        write, keep, candidate, read = (driven + recalled).chunk(4, -1)
+        memory = keep.sigmoid() * state[1] + write.sigmoid() * candidate.tanh()
         return [read.sigmoid() * memory.tanh(), memory]
 
 
@@ -71,10 +74,10 @@ class GRU(Recurrent):
 
     gates, states = 3, 1
 
-    def cell(self, driven: Tensor, state: list[Tensor]) -> list[Tensor]:
+    def cell(self, driven: Tensor, recalled: Tensor, state: list[Tensor]) -> list[Tensor]:
         (hidden,) = state
-        reset_x, keep_x, candidate_x = driven.float().chunk(3, -1)
-        reset_h, keep_h, candidate_h = self.from_state(hidden).float().chunk(3, -1)
+        reset_x, keep_x, candidate_x = driven.chunk(3, -1)
+        reset_h, keep_h, candidate_h = recalled.chunk(3, -1)
         candidate = (candidate_x + (reset_x + reset_h).sigmoid() * candidate_h).tanh()
         return [candidate + (keep_x + keep_h).sigmoid() * (hidden - candidate)]
 

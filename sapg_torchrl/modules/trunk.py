@@ -12,6 +12,7 @@ from sapg_torchrl import keys
 from sapg_torchrl.errors import require
 from sapg_torchrl.modules.conditioning import ConditionedLinear, Policies
 from sapg_torchrl.modules.encoder import ObservationEncoder
+from sapg_torchrl.modules.kernels import affine, elu
 from sapg_torchrl.modules.recurrent import RECURRENT_LAYERS
 
 
@@ -50,16 +51,18 @@ class Trunk(nn.Module):
         first = RECURRENT_LAYERS[rnn] if rnn else ConditionedLinear
         self.first = first(encoder.size, vector_size, widths[0])
         self.state_size = RECURRENT_LAYERS[rnn].states * rnn_units if rnn else 0
-        layers: list[nn.Module] = [nn.LayerNorm(rnn_units) if rnn else nn.ELU()]
-        for fan_in, fan_out in itertools.pairwise(widths):
-            layers += [nn.Linear(fan_in, fan_out), nn.ELU()]
-        self.rest = nn.Sequential(*layers)
+        self.norm = nn.LayerNorm(rnn_units) if rnn else None
+        self.layers = nn.ModuleList(itertools.starmap(nn.Linear, itertools.pairwise(widths)))
 
     def forward(self, tensordict: TensorDictBase, policies: Policies) -> Tensor:
         x = self.encoder(tensordict)
-        if self.state_key is None:
-            return self.rest(self.first(x, policies))
-        return self.rest(self._recur(tensordict, x, policies))
+        if self.norm is None:
+            x = elu(self.first(x, policies))
+        else:
+            x = self.norm(self._recur(tensordict, x, policies))
+        for layer in self.layers:
+            x = elu(affine(x, layer))
+        return x
 
     def _recur(self, tensordict: TensorDictBase, x: Tensor, policies: Policies) -> Tensor:
         batch = tensordict.batch_size
@@ -73,7 +76,7 @@ class Trunk(nn.Module):
         if recurrent_mode() and len(batch) > 1:
             x, state = self.first(x, policies, state[..., 0, :], restart)
         else:
-            policies = Policies(policies.member.unsqueeze(-2), policies.vectors)
+            policies = Policies(policies.ids.unsqueeze(-1), policies.vectors)
             x, state = self.first(x.unsqueeze(-2), policies, state, restart.unsqueeze(-2))
             x, state = x.squeeze(-2), state.squeeze(-2)
         tensordict.set(("next", self.state_key), state)

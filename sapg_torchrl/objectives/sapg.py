@@ -15,6 +15,7 @@ from sapg_torchrl import keys
 from sapg_torchrl.actions import ActionBounds
 from sapg_torchrl.blocks import Blocks, membership
 from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.modules.kernels import by_policy
 from sapg_torchrl.objectives import terms
 from sapg_torchrl.objectives.aggregation import Aggregation, LeaderFollower
 from sapg_torchrl.objectives.batch import BatchMaker, LossKeys
@@ -208,12 +209,12 @@ class SAPGLoss(LossModule):
         old_value = value if self.clip_value is None else read(names.value) / scale
         error = terms.critic_error(value, target, old_value, self.clip_value).reshape(shape)
 
-        member = membership(self._policy_id(tensordict), self.num_policies)
+        policy_id = self._policy_id(tensordict)
         entropy = _entropy(distribution).reshape(shape)
         loc = fresh.get("loc", None)
         outside = 0 * entropy if loc is None else per_row(terms.bounds_penalty(loc, self.bounds))
 
-        own_share, borrowed_share = (self._shares(x, valid, member) for x in (own, borrowed))
+        own_share, borrowed_share = (self._shares(x, valid, policy_id) for x in (own, borrowed))
         shared = own_share + borrowed_share if self.form.pooled else own_share
         borrowed_share = borrowed_share * self.borrowed_coeff
         losses = {
@@ -221,7 +222,7 @@ class SAPGLoss(LossModule):
             "loss_borrowed": borrowed_share * surrogate,
             "loss_critic": own_share * self.critic_coeff * error,
             "loss_critic_borrowed": borrowed_share * self.critic_coeff * error,
-            "loss_entropy": -shared * (member * self.entropy_coeff).sum(-1) * entropy,
+            "loss_entropy": -shared * by_policy(self.entropy_coeff[:, None], policy_id)[..., 0] * entropy,
             "loss_bounds": shared * self.bounds_coeff * outside,
         }
         if self.reduction != "none":
@@ -276,15 +277,14 @@ class SAPGLoss(LossModule):
         log_mu = tensordict[self.tensor_keys.learner_log_prob] - collected
         return torch.where(borrowed, log_mu.reshape(borrowed.shape), 0.0)
 
-    def _shares(self, counted: Tensor, valid: Tensor, member: Tensor) -> Tensor:
+    def _shares(self, counted: Tensor, valid: Tensor, policy_id: Tensor) -> Tensor:
         """Return the weight of each row in the reduction of a term over the `counted` rows."""
         if self.reduction != "mean":
             return counted.float()
         if self.form.pooled:
             return counted / valid.sum().clamp_min(1)
-        member = member * counted.unsqueeze(-1)
-        rows_by_policy = member.reshape(-1, self.num_policies).sum(0)
-        return (member / rows_by_policy.clamp_min(1)).sum(-1) / self.num_policies
+        rows = counted.flatten().float() @ membership(policy_id.flatten(), self.num_policies)
+        return counted / (rows.clamp_min(1)[policy_id] * self.num_policies)
 
     def _check_blocks(self, policy_id: Tensor) -> None:
         # Once for each number of envs, as it waits for the device.

@@ -38,7 +38,7 @@ def test_the_first_layer_is_linear_in_the_input_joined_to_the_vector():
     layer, x, vectors = ConditionedLinear(3, 4, 5), torch.randn(6, 3), torch.randn(2, 4)
     ids = torch.tensor([0, 1, 1, 0, 1, 0])
     expected = torch.cat([x, vectors[ids]], -1) @ joined_weight(layer).T + layer.input.bias
-    torch.testing.assert_close(layer(x, Policies(torch.eye(2)[ids], vectors)), expected)
+    torch.testing.assert_close(layer(x, Policies(ids, vectors)), expected)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -50,7 +50,7 @@ def test_recurrent_layers_equal_pytorchs_cells(restarts, lstm):
     cell.weight_hh, cell.bias_hh = ours.from_state.weight, ours.from_state.bias
     steps = len(restarts)
     x, vector, state = torch.randn(steps, 3), torch.randn(1, 2), torch.randn(8 if lstm else 4)
-    policies = Policies(torch.ones(steps, 1), vector)
+    policies = Policies(torch.zeros(steps, dtype=torch.int64), vector)
     outputs, states = ours(x, policies, state, torch.tensor(restarts)[:, None])
     for t, restart in enumerate(restarts):
         state, joined = state * (not restart), torch.cat([x[t], vector[0]])
