@@ -5,8 +5,11 @@ import importlib.util
 import logging
 import os
 import shutil
+import subprocess
 import sys
+import sysconfig
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
@@ -22,9 +25,18 @@ def missing_compiler(device: torch.device) -> str | None:
         return "Triton (pip install triton)"
     default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
     compiler = os.environ.get("CXX", default)
-    if shutil.which(compiler) is None:
+    if not _runs(shutil.which(compiler)):
         return f"a C++ compiler (install {compiler}, or name another in CXX)"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Python's headers (install python3-dev)"
     return None
+
+
+@functools.cache
+def _runs(compiler: str | None) -> bool:
+    if compiler is None or sys.platform == "win32":
+        return compiler is not None
+    return subprocess.run([compiler, "--version"], capture_output=True).returncode == 0
 
 
 @functools.cache

@@ -9,6 +9,11 @@ from sapg_torchrl.app.cli import main
 torch.set_num_threads(1)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

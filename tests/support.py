@@ -12,9 +12,12 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase, ExplorationType
 from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
 
+from sapg_torchrl.app import build
+from sapg_torchrl.app.parsing import compose
 from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.envs import ResetStyle, SimulatorEnv, SimulatorStep
 from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.specs import EnvSpecs
 
 ROOT = Path(__file__).parent.parent
 
@@ -177,3 +180,39 @@ def total(losses):
 
 def read_metrics(run_dir):
     return [json.loads(line) for line in Path(run_dir, "metrics.jsonl").read_text().splitlines()]
+
+
+class Drift(SimulatorEnv):
+    """Lives on any device and reads nothing back. The action moves a point, for five steps."""
+
+    def __init__(self, num_envs, device, seed=0, discrete=False):
+        super().__init__(
+            num_envs=num_envs,
+            observation_spec=Unbounded((2,)),
+            action_spec=Categorical(2, (1,)) if discrete else Unbounded((1,)),
+            reset_style=ResetStyle.SAME_STEP,
+            device=device,
+        )
+
+    def _set_seed(self, seed):
+        pass
+
+    def _restart(self):
+        clock = torch.arange(self.num_envs, device=self.device) % 3
+        self.state = torch.stack([clock, 0 * clock], -1).float()
+        return self.state
+
+    def _advance(self, action):
+        final = self.state + torch.cat([torch.ones_like(action), action], -1)
+        late = final[:, 0] >= 5
+        self.state = torch.where(late[:, None], 0.0, final)
+        return SimulatorStep(self.state, final[:, 1].sin(), torch.zeros_like(late), late, final)
+
+
+def drift_trainer(device, *overrides, discrete=False):
+    """A trainer on `Drift`, built as the command would."""
+    config = compose([*TINY, *overrides])
+    build.seed_everything(0)
+    env = Drift(config.num_envs, device, discrete=discrete)
+    specs = EnvSpecs.from_env(Drift(1, "cpu", discrete=discrete))
+    return build.build_trainer(config, env, build.build_model(config, specs).to(device))

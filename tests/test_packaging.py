@@ -8,7 +8,7 @@ import zipfile
 from tests.support import ROOT
 
 # A part imports only from itself and from earlier lines. Single modules come before all of them.
-LAYERS = [{"envs", "modules"}, {"collectors", "objectives"}, {"training"}, {"app", "__main__"}]
+LAYERS = [{"envs", "modules"}, {"collectors", "objectives"}, {"training"}, {"app"}, {"__main__"}]
 ONLY_FOR_THE_APP = {"hydra", "omegaconf"}
 OPTIONAL = {"brax", "envpool", "gymnasium", "jax", "mjlab", "ray", "tensorboard", "wandb"}
 
@@ -26,9 +26,8 @@ def test_imports_go_down_the_layers():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("sapg_torchrl."):
                 used = node.module.split(".")[1]
-                assert (
-                    used == part or level.get(used, -1) < level.get(part, 0) or (part == "__main__")
-                ), f"{path} imports {node.module}"
+                allowed = used == part or level.get(used, 0) < level.get(part, 1)
+                assert allowed, f"{path} imports {node.module}"
 
 
 def test_the_library_needs_neither_hydra_nor_an_extra():
@@ -62,3 +61,20 @@ def test_a_wheel_trains_and_plays_outside_the_checkout(tmp_path):
 def test_train_py_lists_its_options():
     shown = run("train.py", "--help", cwd=ROOT)
     assert all(word in shown for word in ("PlanarRegrasp", "ppo", "num_blocks", "horizon"))
+
+
+def test_importing_changes_no_process_wide_setting():
+    code = """
+import os, sys, logging, torch, torch._inductor.config, torchrl.collectors, torchrl.objectives
+def settings():
+    return (
+        dict(os.environ), list(sys.path), logging.root.level, list(logging.root.handlers),
+        torch.get_num_threads(), torch.get_float32_matmul_precision(), torch.get_default_dtype(),
+        torch.get_rng_state().tolist(), torch._inductor.config.get_config_copy(),
+    )
+before = settings()
+sys.addaudithook(lambda event, args: event == "ctypes.dlsym" and "mallopt" in args and os._exit(1))
+from sapg_torchrl import collectors, envs, modules, objectives, training
+print(settings() == before)
+"""
+    assert run("-c", code).strip() == "True"

@@ -51,7 +51,7 @@ def build_model(config: TrainConfig, specs: EnvSpecs) -> ActorCritic:
     return ActorCritic(
         specs,
         num_policies=config.num_blocks,
-        precision=config.precision,
+        precision="bf16" if config.precision == "bf16" else "fp32",
         **dataclasses.asdict(config.model),
     )
 
@@ -65,6 +65,7 @@ def build_trainer(config: TrainConfig, env: EnvBase, model: ActorCritic) -> Trai
         frames_per_batch=config.num_envs * algo.horizon,
         total_frames=max(int(config.max_frames), 1),
         compile_step=config.compile,
+        cuda_graphs=config.cuda_graphs,
         return_same_td=True,
     )
     learner = Learner(
@@ -75,6 +76,7 @@ def build_trainer(config: TrainConfig, env: EnvBase, model: ActorCritic) -> Trai
         schedule=AdaptiveRate(algo.target_kl, max_lr=algo.max_lr) if algo.target_kl else None,
         max_grad_norm=algo.max_grad_norm,
         compile_update=config.compile,
+        cuda_graphs=config.cuda_graphs,
     )
     return Trainer(model, collector, learner)
 

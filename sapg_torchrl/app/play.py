@@ -24,7 +24,7 @@ from sapg_torchrl.training.run_folder import find_checkpoint
 logger = logging.getLogger(__name__)
 
 # A command line of `train` with test=True added may hold these, which evaluation has no use for.
-_TRAINING_ONLY = {"compile", "logger", "max_frames", "run_dir", "checkpoint_every"}
+_TRAINING_ONLY = {"compile", "cuda_graphs", "logger", "max_frames", "run_dir", "checkpoint_every"}
 
 
 def play(arguments: Sequence[str]) -> None:

@@ -24,7 +24,7 @@ _FREE = (
     *(f"task.kwargs.{name}" for name in ("sim_device", "start_timeout", "step_timeout", "verbose")),
 )
 # These belong to the machine or the command at hand, so a saved value is never taken over.
-_NOT_INHERITED = ("device", "run_dir", "headless")
+_NOT_INHERITED = ("device", "run_dir", "headless", "profile")
 
 
 def saved_config(values: Any) -> TrainConfig:

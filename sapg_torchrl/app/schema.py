@@ -113,8 +113,10 @@ class TrainConfig:
     # A float, so that 2e10 can be typed.
     max_frames: float = _option(1e7, POSITIVE)
     device: str = "auto"
-    precision: str = _option("fp32", _one_of("fp32", "bf16"))
+    precision: str = _option("fp32", _one_of("fp32", "tf32", "bf16"))
     compile: bool = True
+    cuda_graphs: bool = True
+    profile: bool = False
     headless: bool = True
     run_dir: str | None = None
     checkpoint: str | None = None

@@ -8,10 +8,10 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from sapg_torchrl.app import build, dashboards, tasks
-from sapg_torchrl.app.allocator import keep_freed_memory
+from sapg_torchrl.app import build, dashboards, process, tasks
 from sapg_torchrl.app.resume import starting_point
 from sapg_torchrl.app.schema import TrainConfig
+from sapg_torchrl.app.tracing import tracing
 from sapg_torchrl.app.validation import check_combinations
 from sapg_torchrl.errors import UsageError
 from sapg_torchrl.specs import EnvSpecs
@@ -36,6 +36,7 @@ def train(given: TrainConfig, named: set[str]) -> None:
             logger.info("The run already has %d frames. Raise max_frames to go on.", frames)
             return
 
+        stack.enter_context(process.explaining_lack_of_memory(config))
         trainer = _start(config, checkpoint, stack)
         if folder is None:
             folder = RunFolder.new(Path("runs"), config.task.id or config.task.simulator)
@@ -47,8 +48,7 @@ def _start(
     config: TrainConfig, checkpoint: dict[str, Any] | None, stack: contextlib.ExitStack
 ) -> Trainer:
     device = build.build_device(config.device)
-    if device.type == "cpu":
-        keep_freed_memory()
+    process.set_up(device, config.precision)
     # A continued run must not replay the random numbers that it began with.
     seed = (config.seed + 1_000_003 * (checkpoint["iteration"] if checkpoint else 0)) % 2**32
     build.seed_everything(seed)
@@ -89,6 +89,7 @@ def _run(trainer: Trainer, config: TrainConfig, folder: RunFolder) -> None:
     with (
         dashboards.dashboard(config, folder, collector.frames) as dashboard,
         dashboards.progress_bar(collector.frames, collector.total_frames) as bar,
+        tracing(folder.path / "trace.json", collector, enabled=config.profile) as trace,
     ):
         try:
             for metrics in trainer:
@@ -97,6 +98,7 @@ def _run(trainer: Trainer, config: TrainConfig, folder: RunFolder) -> None:
                     save()
                 dashboard(metrics)
                 bar(metrics)
+                trace()
         except UsageError:
             # The simulator failed in a rollout, so the last iteration's state is still whole.
             if trainer.iteration > 0:

@@ -18,6 +18,7 @@ from sapg_torchrl.blocks import Blocks
 from sapg_torchrl.collectors.episodes import EpisodeStats
 from sapg_torchrl.compilation import maybe_compile
 from sapg_torchrl.errors import require
+from sapg_torchrl.graphs import maybe_capture
 from sapg_torchrl.rows import finite_rows, where_rows
 from sapg_torchrl.specs import check_layout
 
@@ -44,6 +45,7 @@ class BlockCollector(BaseCollector):
         only_policy: Let this one policy drive every env, as for evaluation.
         exploration_type: How the policy picks actions.
         compile_step: Compile the policy step and the bookkeeping.
+        cuda_graphs: On a GPU, replay both from CUDA graphs. `exploration_type` is then fixed.
         return_same_td: Yield the buffer itself, which the next rollout overwrites, not a copy.
         pre_collect_hook: Called before each rollout.
         post_collect_hook: Called with each rollout.
@@ -51,6 +53,7 @@ class BlockCollector(BaseCollector):
     Attributes:
         episodes: The `EpisodeStats`.
         frames: The env steps taken so far, over all envs.
+        on_phase_end: Called with "policy" before each env step and "env" after it, for timing.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class BlockCollector(BaseCollector):
         only_policy: int | None = None,
         exploration_type: ExplorationType = ExplorationType.RANDOM,
         compile_step: bool = False,
+        cuda_graphs: bool = False,
         return_same_td: bool = False,
         pre_collect_hook: Callable[[], None] | None = None,
         post_collect_hook: Callable[[TensorDictBase], None] | None = None,
@@ -82,6 +86,7 @@ class BlockCollector(BaseCollector):
         self.device = next((p.device for p in policy.parameters()), env.device)
         self.device = self.device or torch.device("cpu")
         self.frames = 0
+        self.on_phase_end: Callable[[str], None] = lambda phase: None
 
         if num_blocks is None:
             num_blocks = getattr(policy, "num_policies", 1)
@@ -101,8 +106,10 @@ class BlockCollector(BaseCollector):
         self._action_key = env.action_key
         self._bounds = ActionBounds(env.full_action_spec[env.action_key], 1).to(self.device)
         self._state_keys = keys.carried(policy.out_keys)
-        self._act = maybe_compile(self._act_eagerly, self.device, enabled=compile_step)
-        self._observe = maybe_compile(self._observe_eagerly, self.device, enabled=compile_step)
+        act = maybe_compile(self._act_eagerly, self.device, enabled=compile_step)
+        observe = maybe_compile(self._observe_eagerly, self.device, enabled=compile_step)
+        self._act = maybe_capture(act, self.device, enabled=cuda_graphs)
+        self._observe = maybe_capture(observe, self.device, enabled=cuda_graphs)
         self._inputs: Entries = {}
         self._slots: list[Entries] = []
 
@@ -186,7 +193,9 @@ class BlockCollector(BaseCollector):
     def _step(self) -> Entries:
         row, action = self._act(self._inputs)
         self._env_input.set(self._action_key, action.to(self.env.device or "cpu"))
+        self.on_phase_end("policy")
         outcome, self._env_input = _step_and_maybe_reset(self.env, self._env_input)
+        self.on_phase_end("env")
         # The policy's inputs are needed after the next step, which may overwrite the env's.
         following = self._read(self._env_input, self._reset_keys, copy=True)
         completion, self._inputs = self._observe(

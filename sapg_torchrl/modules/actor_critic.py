@@ -1,6 +1,7 @@
 """One actor-critic that holds every policy."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -123,10 +124,13 @@ class ActorCritic(TensorDictModuleBase):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         distribution = self.get_dist_and_value(tensordict)
-        if interaction_type() == InteractionType.RANDOM:
-            action = distribution.sample()
-        else:
+        if interaction_type() != InteractionType.RANDOM:
             action = distribution.mode
+        elif distribution.has_rsample:
+            # Normal.sample checks the std on the host, which would stall a GPU.
+            action = distribution.rsample().detach()
+        else:
+            action = distribution.sample()
         tensordict.set("action_log_prob", distribution.log_prob(action))
         return tensordict.set(self._action_key, action.to(self._action_dtype))
 
@@ -188,7 +192,8 @@ class ActorCritic(TensorDictModuleBase):
         policies = Policies(policy_id, self.vectors)
 
         def heads(trunk: Trunk, *layers: nn.Linear) -> Tensor:
-            with torch.autocast(self.vectors.device.type, torch.bfloat16, enabled=self._autocast):
+            device = self.vectors.device.type
+            with torch.autocast(device, torch.bfloat16) if self._autocast else nullcontext():
                 features = trunk(tensordict, policies)
             return affine(features.float(), *layers)
 

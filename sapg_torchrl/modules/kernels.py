@@ -33,8 +33,7 @@ def by_policy(table: Tensor, policy_id: Tensor) -> Tensor:
     """Return `table[policy_id]` for a table `[M, width]`, with a gradient that is repeatable."""
     if torch.compiler.is_compiling():
         return _ByPolicy.apply(table, policy_id)
-    with torch.autocast(table.device.type, enabled=False):
-        return membership(policy_id, len(table)).to(table.dtype) @ table
+    return membership(policy_id, len(table)).to(table.dtype) @ table
 
 
 class _Elu(torch.autograd.Function):

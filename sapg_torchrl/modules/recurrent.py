@@ -48,7 +48,9 @@ class Recurrent(nn.Module, abc.ABC):
         state = list(first_state.chunk(self.states, -1))
         history = []
         driven = self.from_input(x, policies)
-        product = RepeatedProduct(self.from_state.weight.to(driven.dtype), x.shape[:-2], x.shape[-2])
+        product = RepeatedProduct(
+            self.from_state.weight.to(driven.dtype), x.shape[:-2], x.shape[-2]
+        )
         for step, share in enumerate(driven.unbind(-2)):
             state = [torch.where(restart[..., step, :], 0.0, part) for part in state]
             recalled = product(state[0].to(driven.dtype), step) + self.from_state.bias

@@ -222,7 +222,9 @@ class SAPGLoss(LossModule):
             "loss_borrowed": borrowed_share * surrogate,
             "loss_critic": own_share * self.critic_coeff * error,
             "loss_critic_borrowed": borrowed_share * self.critic_coeff * error,
-            "loss_entropy": -shared * by_policy(self.entropy_coeff[:, None], policy_id)[..., 0] * entropy,
+            "loss_entropy": -shared
+            * by_policy(self.entropy_coeff[:, None], policy_id)[..., 0]
+            * entropy,
             "loss_bounds": shared * self.bounds_coeff * outside,
         }
         if self.reduction != "none":

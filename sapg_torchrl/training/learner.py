@@ -10,6 +10,7 @@ from torch import Tensor
 from sapg_torchrl import keys
 from sapg_torchrl.compilation import maybe_compile
 from sapg_torchrl.errors import require
+from sapg_torchrl.graphs import Captured, maybe_capture
 from sapg_torchrl.objectives import SAPGLoss
 from sapg_torchrl.rows import where_rows
 
@@ -37,6 +38,8 @@ class Learner:
         schedule: Maps the rate and an epoch's mean KL to the next rate. None keeps it constant.
         max_grad_norm: The gradient is scaled down to this norm.
         compile_update: Compile the minibatch's gather, forward pass and backward pass.
+        cuda_graphs: On a GPU, replay those and the optimiser step from one CUDA graph. All
+            batches must then have one shape.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class Learner:
         schedule: Callable[[Tensor, Tensor], Tensor] | None = None,
         max_grad_norm: float = 1.0,
         compile_update: bool = False,
+        cuda_graphs: bool = False,
     ) -> None:
         require(lr >= 0, f"lr cannot be negative, but is {lr}.")
         require(epochs >= 1 and minibatches >= 1, "epochs and minibatches must be at least 1.")
@@ -56,11 +60,14 @@ class Learner:
         self.loss, self.schedule = loss, schedule
         self.epochs, self.minibatches, self.max_grad_norm = epochs, minibatches, max_grad_norm
         self._parameters = [p for p in loss.parameters() if p.requires_grad]
-        self.lr = torch.tensor(float(lr), device=self._parameters[0].device)
-        self.optimizer = torch.optim.Adam(self._parameters, self.lr, fused=True)
-        self._evaluate = maybe_compile(
-            self._evaluate_eagerly, self.lr.device, enabled=compile_update
-        )
+        device = self._parameters[0].device
+        self.lr = torch.tensor(float(lr), device=device)
+        self.optimizer = torch.optim.Adam(self._parameters, fused=True, capturable=self.lr.is_cuda)
+        self.optimizer.param_groups[0]["lr"] = self.lr
+        self._evaluate = maybe_compile(self._evaluate_eagerly, device, enabled=compile_update)
+        self._cuda_graphs = cuda_graphs
+        self._step = maybe_capture(self._step_plainly, device, enabled=cuda_graphs)
+        self._entries: dict[NestedKey, Tensor] = {}
 
     def update(self, batch: TensorDictBase) -> dict[str, Tensor]:
         """Learn from what `SAPGLoss.prepare` returned.
@@ -68,15 +75,17 @@ class Learner:
         Returns:
             The means over all steps of the loss's outputs and of "grad_norm", on the device.
         """
-        entries = dict(batch.items(True, True))
+        self._hold(dict(batch.items(True, True)))
         epoch_means = []
         for _ in range(self.epochs):
             deal = minibatch_indices(len(batch), self.minibatches, self.lr.device)
-            steps = [self._step(entries, *minibatch) for minibatch in zip(*deal, strict=True)]
+            steps = [self._step(*minibatch) for minibatch in zip(*deal, strict=True)]
             epoch_means.append(torch.stack(steps).mean(0))
             if self.schedule is not None:
                 kl = epoch_means[-1][self.loss.out_keys.index("kl")]
                 self.lr.copy_(self.schedule(self.lr, kl))
+        if not isinstance(self._step, Captured):
+            self._entries = {}
         names = [*self.loss.out_keys, "grad_norm"]
         return dict(zip(names, torch.stack(epoch_means).mean(0), strict=True))
 
@@ -89,10 +98,23 @@ class Learner:
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["moments"]})
         # Loading copies the groups, which would cut the optimiser off from the schedule's tensor.
         self.optimizer.param_groups[0]["lr"] = self.lr.copy_(state["lr"])
+        # A graph that was recorded before would go on updating the old moments.
+        self._step = maybe_capture(self._step_plainly, self.lr.device, enabled=self._cuda_graphs)
 
-    def _step(self, entries: dict[NestedKey, Tensor], samples: Tensor, padding: Tensor) -> Tensor:
-        total, outputs = self._evaluate(entries, samples, padding)
+    def _hold(self, entries: dict[NestedKey, Tensor]) -> None:
+        """Put the batch where the step reads it: for a graph, at the same address every time."""
+        if not isinstance(self._step, Captured):
+            self._entries = entries
+        elif not self._entries:
+            self._entries = {key: entry.clone() for key, entry in entries.items()}
+        else:
+            for key, held in self._entries.items():
+                require(held.shape == entries[key].shape, "With cuda_graphs, keep one batch size.")
+                held.copy_(entries[key])
+
+    def _step_plainly(self, samples: Tensor, padding: Tensor) -> Tensor:
         self.optimizer.zero_grad()
+        total, outputs = self._evaluate(self._entries, samples, padding)
         total.backward()
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.max_grad_norm, foreach=True)
         self.optimizer.step()

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.envs.hooks import curriculum, env_metrics, set_curriculum
 from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.stopwatch import Stopwatch
 from sapg_torchrl.training.learner import Learner
 
 logger = logging.getLogger(__name__)
@@ -40,6 +42,8 @@ class Trainer:
     def __init__(self, model: ActorCritic, collector: BlockCollector, learner: Learner) -> None:
         self.model, self.collector, self.learner = model, collector, learner
         self.iteration, self.seconds = 0, 0.0
+        self._stopwatch = Stopwatch(collector.device)
+        collector.on_phase_end = self._stopwatch.mark
         self._unannounced = set(_BOOTSTRAPS if learner.loss.batch_maker.bootstrap_timeouts else ())
 
     def __iter__(self) -> Iterator[Metrics]:
@@ -49,19 +53,12 @@ class Trainer:
     def step(self) -> Metrics:
         """Run one iteration."""
         start = time.perf_counter()
-        if self.iteration == 0:
-            self.model.guess_statistics(self.collector.current)
-        loss = self.learner.loss
-        batch = loss.prepare(self.collector.rollout())
-        figures = self.learner.update(batch)
-        self.model.update_statistics(batch)
-
-        del figures["ESS"]  # A mean over minibatches, which overstates it.
-        figures |= {"ess": loss.effective_sample_size(batch), "lr": self.learner.lr}
+        figures = self._work()
         values = torch.stack(list(figures.values())).tolist()
         # Seven digits are all that float32 has: 0.001 is logged as such, not as 0.00100000005.
         measured: Metrics = {k: float(f"{x:.7g}") for k, x in zip(figures, values, strict=True)}
         measured |= self._episode_metrics() | env_metrics(self.collector.env)
+        measured |= {f"time/{phase}": x for phase, x in self._stopwatch.read().items()}
         self._announce_bootstraps()
 
         elapsed = time.perf_counter() - start
@@ -74,6 +71,21 @@ class Trainer:
             "seconds": self.seconds,
             **{k: x if x is not None and math.isfinite(x) else None for k, x in measured.items()},
         }
+
+    def _work(self) -> dict[str, Tensor]:
+        """Do the part of `step` that stays on the device, and return its figures."""
+        self._stopwatch.start()
+        if self.iteration == 0:
+            self.model.guess_statistics(self.collector.current)
+        rollout = self.collector.rollout()
+        self._stopwatch.mark("policy")
+        loss = self.learner.loss
+        batch = loss.prepare(rollout)
+        figures = self.learner.update(batch)
+        self.model.update_statistics(batch)
+        self._stopwatch.mark("update")
+        del figures["ESS"]  # A mean over minibatches, which overstates it.
+        return figures | {"ess": loss.effective_sample_size(batch), "lr": self.learner.lr}
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that training goes on from, as tensors and plain values."""

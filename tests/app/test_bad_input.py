@@ -32,6 +32,7 @@ def not_an_env(**_):
         ("algo.gamma=1.1", "between 0 and 1"),
         ("seed=1,2", "--multirun"),
         ("logger=mlflow", "logger must be one of"),
+        ("device=cpu precision=tf32", "needs a GPU"),
         ("device=tpu", "device must be"),
         ("device=cuda:99", "GPUs"),
         ("num_envs=2", "Raise num_envs to 6 or lower num_blocks to 2"),

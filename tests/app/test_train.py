@@ -8,7 +8,7 @@ import torch
 import yaml
 
 from sapg_torchrl.errors import UsageError
-from tests.support import TINY, Countdown, read_metrics
+from tests.support import TINY, Countdown, Walk, read_metrics
 
 
 def weights(run_dir):
@@ -225,3 +225,38 @@ def test_a_continued_run_keeps_the_envs_options_and_names_one_that_differs(sapg)
     assert ": task.kwargs.gain=3 (it has 2)." in message
     sapg("train", *TINY, "task.kwargs.gain=2", "max_frames=96", "run_dir=run")
     assert len(read_metrics("run")) == 2
+
+
+def test_each_iteration_says_where_its_time_went(sapg, monkeypatch):
+    # A clock that only the env and the optimiser move.
+    now, step, adam = [0.0], Walk._step, torch.optim.Adam.step
+
+    def taking(seconds, method):
+        return lambda *args: (now.append(now.pop() + seconds), method(*args))[1]
+
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    monkeypatch.setattr(Walk, "_step", taking(1, step))
+    monkeypatch.setattr(torch.optim.Adam, "step", taking(10, adam))
+    sapg("train", *TINY, "max_frames=96", "run_dir=run")
+    for row in read_metrics("run"):
+        assert (row["time/env"], row["time/policy"], row["time/update"]) == (4, 0, 80)
+        assert row["fps"] == 48 / 84
+
+
+@pytest.mark.parametrize("iterations", [1, 2, 6])
+def test_a_trace_holds_one_iteration(sapg, iterations):
+    sapg("train", *TINY, f"max_frames={48 * iterations}", "run_dir=run", "profile=true")
+    events = json.loads(Path("run/trace.json").read_text())["traceEvents"]
+    assert sum(event["name"].startswith("Optimizer.step") for event in events) == 8
+
+
+def test_running_out_of_memory_names_the_options_to_lower(sapg, monkeypatch):
+    arguments = ("train", *TINY, "max_frames=1")
+    monkeypatch.setattr(Walk, "_step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert "Out of host memory. Lower num_envs (12) or" in sapg.refused(*arguments)
+
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    monkeypatch.setattr(Walk, "_step", fail)
+    assert "Out of GPU memory" in sapg.refused(*arguments)

@@ -12,6 +12,10 @@ from sapg_torchrl.app.parsing import compose
 from tests.support import TINY
 
 
+def untimed(row):
+    return {key: x for key, x in row.items() if not key.startswith(("fps", "seconds", "time/"))}
+
+
 def trained(overrides, compiled, iterations=3):
     config = compose([*TINY, "algo.horizon=2", *overrides, f"compile={compiled}"])
     build.seed_everything(0)
@@ -19,7 +23,7 @@ def trained(overrides, compiled, iterations=3):
     model = build.build_model(config, tasks.read_specs(config.task, env))
     trainer = build.build_trainer(config, env, model)
     metrics = [trainer.step() for _ in range(iterations)]
-    return model.state_dict(), [{**row, "fps": 0, "seconds": 0} for row in metrics]
+    return model.state_dict(), [untimed(row) for row in metrics]
 
 
 @pytest.mark.parametrize(

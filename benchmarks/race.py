@@ -1,0 +1,92 @@
+"""Wall time to a fixed return on EnvPool's HalfCheetah-v4, start-up included."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.measure import child_environment
+
+TARGET = 3000
+MAX_FRAMES = 3_000_000
+_LOG = "metrics.jsonl"
+
+
+def race(trainer: str, seed: int, device: str) -> tuple[float, int] | None:
+    """Return the seconds and frames until training episodes average `TARGET`, or None if never."""
+    command = ["-m", __name__, str(seed), device]
+    if trainer != "rl_games":
+        options = [
+            f"algo={trainer}",
+            f"seed={seed}",
+            f"device={device}",
+            f"max_frames={MAX_FRAMES}",
+        ]
+        command = ["-m", "sapg_torchrl", "train", "task=HalfCheetah-v4", "run_dir=.", *options]
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+        start, log = time.perf_counter(), Path(folder, _LOG)
+        where = {"cwd": folder, "env": child_environment(), "stdout": output, "stderr": output}
+        with subprocess.Popen([sys.executable, *command], **where) as process:
+            while process.poll() is None:
+                time.sleep(1)
+                lines = log.read_text().split("\n")[:-1] if log.exists() else []
+                latest = json.loads(lines[-1]) if lines else {}
+                if (latest.get("return") or 0) >= TARGET:
+                    process.kill()
+                    return time.perf_counter() - start, latest["frames"]
+        if process.returncode != 0:
+            output.seek(0)
+            raise RuntimeError("".join(output.readlines()[-15:]))
+    return None
+
+
+def _rl_games(seed: int, device: str) -> None:
+    """Train rl-games' PPO with the settings of our preset, and log the return as we do."""
+    from rl_games.envs.envpool import Envpool
+
+    from benchmarks.trainers.rl_games import run
+    from sapg_torchrl.app.parsing import compose
+
+    preset = compose(["task=HalfCheetah-v4"])
+    envs, algo = preset.num_envs, preset.algo
+
+    class Logged(Envpool):
+        running, frames = np.zeros(envs), 0
+
+        def step(self, action: np.ndarray) -> Any:
+            result = super().step(action)
+            self.running, self.frames = self.running + result[1], self.frames + envs
+            # All episodes of this task end together.
+            if result[2].all():
+                with Path(_LOG).open("a") as log:
+                    print(
+                        json.dumps({"return": self.running.mean(), "frames": self.frames}), file=log
+                    )
+                self.running = np.zeros(envs)
+            return result
+
+    run(
+        Logged("", envs, env_name="HalfCheetah-v4", env_type="gymnasium", seed=seed * envs),
+        mlp=preset.model.mlp,
+        network={"separate": preset.model.separate_critic},
+        log_std=preset.model.log_std,
+        seed=seed,
+        device=device,
+        num_actors=envs,
+        horizon_length=algo.horizon,
+        minibatch_size=envs * algo.horizon // algo.minibatches,
+        mini_epochs=algo.epochs,
+        kl_threshold=algo.target_kl,
+        value_bootstrap=True,
+        max_frames=MAX_FRAMES,
+        torch_compile=True,
+    )
+
+
+if __name__ == "__main__":
+    _rl_games(int(sys.argv[1]), sys.argv[2])

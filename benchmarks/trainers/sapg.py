@@ -1,0 +1,40 @@
+"""This project, through its command line."""
+
+import os
+from typing import Any
+
+from benchmarks.trainers.noise_env import NoiseEnv
+from benchmarks.workloads import Job, Noise
+from sapg_torchrl.app.cli import main
+
+_SIMS: list[Noise] = []
+
+
+def make_env(**_: Any) -> NoiseEnv:
+    """Return the env of the job under way."""
+    return NoiseEnv(_SIMS[0])
+
+
+def train(job: Job, sim: Noise) -> None:
+    """Run the job."""
+    _SIMS.append(sim)
+    size = job.workload
+    options = {
+        "task": "custom",
+        "task.factory": f"{__name__}.make_env",
+        "device": job.device,
+        "precision": job.precision,
+        "compile": job.compile,
+        "num_envs": size.envs,
+        "num_blocks": job.blocks,
+        "max_frames": job.iterations * size.envs * size.horizon,
+        "algo.horizon": size.horizon,
+        "algo.epochs": size.epochs,
+        "algo.minibatches": size.minibatches,
+        "model.mlp": list(size.mlp),
+        "run_dir": "run",
+        "profile": "BENCHMARK_PROFILE" in os.environ,
+    }
+    if size.lstm:
+        options |= {"model.rnn": "lstm", "model.rnn_units": size.lstm}
+    main(["train", *[f"{name}={value}" for name, value in options.items()]])

@@ -1,0 +1,52 @@
+"""Settings of the whole process, which the command makes and the library never does."""
+
+import contextlib
+import ctypes
+import platform
+from collections.abc import Iterator
+
+import torch
+
+from sapg_torchrl.app.schema import TrainConfig
+from sapg_torchrl.errors import UsageError, require
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def set_up(device: torch.device, precision: str) -> None:
+    """Prepare this process for training on `device`."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
+    else:
+        require(precision != "tf32", "precision=tf32 needs a GPU. On the CPU use fp32 or bf16.")
+        keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed memory, where it would return it to the system.
+
+    Each minibatch frees and allocates the same large tensors. By default they are mapped afresh
+    every time, and each of their pages faults again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextlib.contextmanager
+def explaining_lack_of_memory(config: TrainConfig) -> Iterator[None]:
+    """Turn running out of memory into advice."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        on_cpu = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+        if not (on_cpu or "out of memory" in str(error)):
+            raise
+        raise UsageError(
+            f"Out of {'host' if on_cpu else 'GPU'} memory. Lower num_envs ({config.num_envs}) or "
+            f"algo.horizon ({config.algo.horizon}), or raise algo.minibatches "
+            f"({config.algo.minibatches}). A smaller model.mlp or model.rnn_units, and "
+            "precision=bf16, also save memory."
+        ) from error

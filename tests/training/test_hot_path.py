@@ -1,0 +1,144 @@
+"""What a GPU needs of the hot path, as far as it can be shown without one."""
+
+import contextlib
+import functools
+import logging
+
+import pytest
+import torch
+from torch._dynamo.utils import counters
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from sapg_torchrl import graphs
+from sapg_torchrl.collectors import block
+from sapg_torchrl.objectives import SAPGLoss
+from sapg_torchrl.training import learner
+from tests.support import Drift, drift_trainer
+
+NETWORKS = [
+    (["algo.form=paper", "algo.aggregation=symmetric", "algo.max_weight=2"], False),
+    (["model.rnn=lstm", "model.rnn_units=4", "model.separate_critic=true"], False),
+    (["model.rnn=gru", "model.rnn_units=4", "algo.bootstrap_timeouts=false"], True),
+]
+IDS = ["paper_mlp", "two_lstms", "categorical_gru"]
+
+
+class Watch(TorchDispatchMode):
+    """Notes each operation, and those that make an array off the meta device."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.strays = [], []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        made = [x for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor)]
+        self.calls.append((function, [x.shape for x in made]))
+        self.strays += [function for x in made if not x.is_meta and x.ndim > 0]
+        return result
+
+
+def watched_iterations(monkeypatch, overrides, discrete=False):
+    """Meta tensors hold no values, so any read back to the host raises."""
+    # Two checks do read, once each: on the first reset and before the first update.
+    monkeypatch.setattr(Drift, "_reset_check_done", lambda *_: None)
+    monkeypatch.setattr(SAPGLoss, "_check_blocks", lambda *_: None)
+    # Fused Adam has no meta kernel, and the plain one reads the rate. The gpu tests cover it.
+    monkeypatch.setattr(torch.optim.Adam, "step", lambda _: None)
+    trainer = drift_trainer("meta", *overrides, discrete=discrete)
+    trainer._work()
+    watches = [Watch(), Watch()]
+    for watch in watches:
+        with watch:
+            assert all(figure.is_meta for figure in trainer._work().values())
+    return watches
+
+
+@pytest.mark.parametrize(("overrides", "discrete"), NETWORKS, ids=IDS)
+def test_an_iteration_reads_nothing_stays_on_its_device_and_keeps_its_shapes(
+    monkeypatch, overrides, discrete
+):
+    first, second = watched_iterations(monkeypatch, ["algo.epochs=1", *overrides], discrete)
+    assert first.strays == []
+    assert first.calls == second.calls
+
+
+def test_the_number_of_operations_does_not_grow_with_envs_or_blocks(monkeypatch):
+    sizes = (["num_envs=12", "num_blocks=2"], ["num_envs=640", "num_blocks=64"])
+    few, many = (watched_iterations(monkeypatch, ["algo.epochs=1", *x])[0] for x in sizes)
+    assert len(few.calls) == len(many.calls)
+
+
+def run(trainer, iterations=3):
+    for _ in range(iterations):
+        trainer.step()
+    return trainer.model.state_dict()
+
+
+@pytest.mark.parametrize(("overrides", "discrete"), NETWORKS, ids=IDS)
+def test_hot_functions_are_whole_graphs_that_never_recompile(monkeypatch, overrides, discrete):
+    # Tracing and autograd alone, with no code generation: test_compiled.py has that.
+    def trace(function, **_):
+        return whole(function, backend="aot_eager", dynamic=False, isolate_recompiles=True)
+
+    whole = functools.partial(torch.compile, fullgraph=True)
+    monkeypatch.setattr(torch, "compile", trace)
+    expected = run(drift_trainer("cpu", *overrides, discrete=discrete))
+    counters.clear()
+    got = run(drift_trainer("cpu", *overrides, "compile=true", discrete=discrete))
+    assert counters["stats"]["unique_graphs"] == 3
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5)
+
+
+class Recorder:
+    """Stands in for CUDA: a replay sees only the recording's tensors, and fills its outputs."""
+
+    def __init__(self, state, fails):
+        self.state, self.fails, self.replays = state, fails, 0
+        self.aside = contextlib.nullcontext
+
+    def record(self, call):
+        if self.fails:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        # Recording has no effects, so those of this call are undone.
+        tensors = self.state()
+        before = [x.clone() for x in tensors]
+        with torch.random.fork_rng():
+            outputs = call()
+        torch._foreach_copy_(tensors, before)
+
+        def replay():
+            self.replays += 1
+            assert [x.data_ptr() for x in self.state()] == [x.data_ptr() for x in tensors]
+            torch._foreach_copy_(pytree.tree_leaves(outputs), pytree.tree_leaves(call()))
+
+        return replay, outputs
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_replaying_or_falling_back_changes_no_result(monkeypatch, caplog, fails):
+    overrides = ("model.rnn=lstm", "model.rnn_units=4")
+    expected = run(drift_trainer("cpu", *overrides))
+    recorders = []
+
+    def capture(function, device, enabled):
+        owner = function.__self__
+
+        def state():
+            if isinstance(owner, block.BlockCollector):
+                return [*owner.episodes.buffers(), *owner.policy.state_dict().values()]
+            return pytree.tree_leaves([owner.loss.state_dict(), owner.state_dict(), owner._entries])
+
+        recorders.append(Recorder(state, fails))
+        return graphs.Captured(function, recorders[-1])
+
+    for module in (block, learner):
+        monkeypatch.setattr(module, "maybe_capture", capture)
+    graphs._warn_once.cache_clear()
+    with caplog.at_level(logging.WARNING):
+        got = run(drift_trainer("cpu", *overrides))
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+    # Twelve env steps and 24 optimiser steps, of which the first three warm up.
+    assert [recorder.replays for recorder in recorders] == ([0, 0, 0] if fails else [9, 9, 21])
+    assert ["without a CUDA graph" in x.getMessage() for x in caplog.records] == [True] * fails
