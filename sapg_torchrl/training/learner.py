@@ -116,7 +116,7 @@ class Learner:
         self.optimizer.zero_grad()
         total, outputs = self._evaluate(self._entries, samples, padding)
         total.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.max_grad_norm, foreach=True)
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.max_grad_norm)
         self.optimizer.step()
         return torch.cat([outputs, norm.unsqueeze(0)])
 
