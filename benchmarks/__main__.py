@@ -5,14 +5,15 @@ depend on the compile cache: a second run gives them warm.
 """
 
 import argparse
-import dataclasses
+import contextlib
 import importlib.metadata
 import statistics
-import sys
+from dataclasses import replace
 
 import torch
 
-from benchmarks.measure import WARM_UP, Result, best_flops, measure
+from benchmarks.measure import WARM_UP, Run, measured
+from benchmarks.products import best_flops, time_shares
 from benchmarks.race import MAX_FRAMES, TARGET, race
 from benchmarks.workloads import WORKLOADS, Job
 
@@ -38,15 +39,9 @@ def _heading(title: str, *columns: str) -> None:
     _row(*["---"] * len(columns))
 
 
-def _job(
-    args: argparse.Namespace, workload: str, trainer: str = "our SAPG", **changes: object
-) -> Job:
-    size = WORKLOADS[workload]
-    size = dataclasses.replace(size, envs=args.envs or size.envs)
-    job = Job(
-        workload=size, device=args.device, iterations=WARM_UP + args.timed + 1, **TRAINERS[trainer]
-    )
-    return dataclasses.replace(job, **changes)
+def _job(args: argparse.Namespace, workload: str, trainer: str = "our SAPG") -> Job:
+    size = replace(WORKLOADS[workload], envs=args.envs or WORKLOADS[workload].envs)
+    return Job(workload=size, device=args.device, **TRAINERS[trainer])
 
 
 def _has_bf16(device: str) -> bool:
@@ -57,67 +52,74 @@ def _has_bf16(device: str) -> bool:
 
 def speed(args: argparse.Namespace) -> None:
     """Every trainer on every workload, with the limit that the matrix products set."""
-    flops = best_flops(args.device)
+    # rl-games has bf16 on a GPU only, and TorchRL's parts have no such option.
+    with_bf16 = ("sapg", "rsl_rl") + (() if args.device == "cpu" else ("rl_games",))
+    if not _has_bf16(args.device):
+        with_bf16 = ()
+        print("\nThis device has no bf16 arithmetic, so bf16 is not measured.")
     for workload in args.workloads:
         jobs = {name: _job(args, workload, name) for name in args.trainers}
-        if _has_bf16(args.device):
-            # rl-games has bf16 on a GPU only, and TorchRL's parts have no such option.
-            able = ("sapg", "rsl_rl") + (() if args.device == "cpu" else ("rl_games",))
-            jobs |= {
-                f"{name}, bf16": dataclasses.replace(job, precision="bf16")
-                for name, job in jobs.items()
-                if job.trainer in able
-            }
-        limit = flops / WORKLOADS[workload].flops_per_frame
-        title = f"{workload}: the limit is {limit:,.0f} frames/s, at {flops / 1e9:,.0f} GFLOP/s"
-        _heading(
-            title, "Trainer", "Frames/s", "Range", "Of the limit", "Peak MB", "First iteration"
+        jobs |= {
+            f"{name}, bf16": replace(job, precision="bf16")
+            for name, job in jobs.items()
+            if job.trainer in with_bf16
+        }
+        with measured(jobs, args.rounds, in_turns=not args.one_at_a_time) as runs:
+            _speed_table(workload, jobs, runs, best_flops(args.device))
+
+
+def _speed_table(workload: str, jobs: dict[str, Job], runs: dict[str, Run], flops: float) -> None:
+    limit = flops / WORKLOADS[workload].flops_per_frame
+    peers = [x for x in runs.values() if x.job.trainer != "sapg" and x.job.precision == "fp32"]
+    fastest = max(peers, key=lambda run: run.fps, default=None)
+    _heading(
+        f"{workload}: the limit is {limit:,.0f} frames/s, at {flops / 1e9:,.0f} GFLOP/s",
+        *("Trainer", "Frames/s", "Range", "Over the fastest peer", "Of the limit"),
+        *("Peak MB", "First iteration"),
+    )
+    for name in jobs:
+        if (run := runs.get(name)) is None:
+            _row(name, "failed", *[""] * 5)
+            continue
+        _row(
+            *(name, f"{run.fps:,.0f}", f"{min(run.speeds):,.0f} to {max(run.speeds):,.0f}"),
+            *(f"{run.times(fastest):.2f}" if fastest else "", f"{run.fps / limit:.0%}"),
+            *(f"{run.peak:,.0f}", f"{run.first_iteration:.0f} s"),
         )
-        results: dict[str, Result] = {}
-        for name, job in jobs.items():
-            try:
-                got = results[name] = measure(job)
-            except RuntimeError as error:
-                print(error, file=sys.stderr)
-                _row(name, "failed", *[""] * 4)
-                continue
-            spread = f"{min(got.speeds):,.0f} to {max(got.speeds):,.0f}"
-            figures = f"{got.fps / limit:.0%}", f"{got.peak:,.0f}", f"{got.first_iteration:.0f} s"
-            _row(name, f"{got.fps:,.0f}", spread, *figures)
-        peers = [n for n in results if jobs[n].trainer != "sapg" and jobs[n].precision == "fp32"]
-        for name in (name for name in results if peers and jobs[name].trainer == "sapg"):
-            best = max(peers, key=lambda peer: results[peer].fps)
-            print(f"\n{name} is {results[name].fps / results[best].fps:.2f} times {best}.")
-    if not _has_bf16(args.device):
-        print("\nThis device has no bf16 arithmetic, so bf16 was not measured.")
 
 
 def scaling(args: argparse.Namespace) -> None:
-    """Ten times the envs, and 64 blocks, on the smallest workload asked for."""
+    """Ten times the envs, and 64 blocks, on the first workload asked for."""
     job = _job(args, args.workloads[0])
-    larger = dataclasses.replace(job.workload, envs=10 * job.workload.envs)
-    base = measure(job)
+    larger = replace(job, workload=replace(job.workload, envs=10 * job.workload.envs))
+    jobs = {"base": job, "10 times the envs": larger, "64 blocks for 6": replace(job, blocks=64)}
     _heading(f"Scaling on {args.workloads[0]}", "Change", "Time an iteration", "Peak memory")
-    for name, changes, frames in (
-        ("10 times the envs", {"workload": larger}, 10),
-        ("64 blocks in place of 6", {"blocks": 64}, 1),
-    ):
-        got = measure(dataclasses.replace(job, **changes))
-        _row(name, f"{frames * base.fps / got.fps:.2f} times", f"{got.peak / base.peak:.2f} times")
+    with measured(jobs, args.rounds, in_turns=not args.one_at_a_time) as runs:
+        base = runs.pop("base")
+        for name, run in runs.items():
+            longer = base.times(run) * run.job.workload.envs / job.workload.envs
+            _row(name, f"{longer:.2f} times", f"{run.peak / base.peak:.2f} times")
 
 
 def memory(args: argparse.Namespace) -> None:
     """Memory over 1,000 iterations."""
-    held = measure(_job(args, args.workloads[0], iterations=1000)).memory
     _heading(f"Memory on {args.workloads[0]}", "Iteration", "MB")
-    for iteration in (10, 100, 500, 1000):
-        _row(iteration, f"{held[iteration - 1]:,.0f}")
+    with contextlib.ExitStack() as stack:
+        run = Run(_job(args, args.workloads[0]), stack)
+        for iteration in range(WARM_UP + 1, 1001):
+            run.iterate()
+            if iteration in (10, 100, 500, 1000):
+                _row(iteration, f"{run.memory:,.0f}")
 
 
 def profile(args: argparse.Namespace) -> None:
     """Where one iteration of SAPG goes."""
     for number, workload in enumerate(args.workloads):
-        shares = measure(_job(args, workload, iterations=5), profile=True).profile
+        with contextlib.ExitStack() as stack:
+            run = Run(replace(_job(args, workload), profile=True), stack)
+            while not (run.folder / "run/trace.json").exists():
+                run.iterate()
+            shares = time_shares(run.folder / "run/trace.json")
         if number == 0:
             kinds = sorted(shares, key=shares.__getitem__, reverse=True)
             _heading("Profile", "Workload", *kinds)
@@ -156,7 +158,10 @@ def main() -> None:
     parser.add_argument(
         "--envs", type=int, help="in place of the workloads' own; try 24576 on a GPU"
     )
-    parser.add_argument("--timed", type=int, default=7, help="iterations that are timed")
+    parser.add_argument("--rounds", type=int, default=11, help="iterations that are timed")
+    parser.add_argument(
+        "--one-at-a-time", action="store_true", help="where the trainers do not all fit in memory"
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[11], help="for HalfCheetah")
     args = parser.parse_args()
     installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions()}

@@ -1,121 +1,144 @@
-"""Running one job in a fresh process, and the figures that come of it."""
+"""Trainers in processes of their own, which run one iteration whenever they are told to."""
 
-import collections
+import contextlib
 import dataclasses
 import importlib
-import itertools
 import json
 import os
+import re
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
 
 from benchmarks.workloads import Job, Noise, Workload
 
-ROOT = Path(__file__).resolve().parent.parent
 WARM_UP = 2
-"""Iterations that are not timed. The last one is not either, as nothing marks its end."""
+"""Iterations that are not timed."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """What a job measured.
+class Run:
+    """A job under way.
 
     Attributes:
-        speeds: Frames a second, for each timed iteration.
-        first_iteration: Seconds from the start of the process to the end of its first iteration.
-        peak: The most memory held, in MB.
-        memory: The memory held at each iteration.
-        profile: Each kind of operation's share of a traced iteration, if one was asked for.
+        folder: Where it writes.
+        first_iteration: Seconds from the start of its process to the end of its first iteration.
+        speeds: The frames a second of each timed iteration.
+        memory: The MB that it holds on the device now.
+        peak: The most that it has held.
     """
 
-    speeds: list[float]
-    first_iteration: float
-    peak: float
-    memory: list[float]
-    profile: dict[str, float]
+    def __init__(self, job: Job, stack: contextlib.ExitStack) -> None:
+        """Start the job, and warm it up. It ends when `stack` is closed."""
+        self.job, self.folder = job, Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.speeds: list[float] = []
+        ours, theirs = socket.socketpair()
+        start = time.perf_counter()
+        with ours, theirs, (self.folder / "output").open("w") as output:
+            description = json.dumps(dataclasses.asdict(job))
+            process = subprocess.Popen(
+                [sys.executable, "-m", __name__, description, str(theirs.fileno())],
+                **{"cwd": self.folder, "env": child_environment()},
+                **{"stdout": output, "stderr": output, "pass_fds": [theirs.fileno()]},
+            )
+            self._channel = stack.enter_context(ours.makefile("rw"))
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+        self._listen()
+        self.iterate()
+        self.first_iteration = time.perf_counter() - start
+        for _ in range(WARM_UP - 1):
+            self.iterate()
+        self.speeds.clear()
 
     @property
     def fps(self) -> float:
         """The median speed."""
         return statistics.median(self.speeds)
 
+    def times(self, other: "Run") -> float:
+        """Return how many times as fast as `other` this is: the median over the rounds."""
+        return statistics.median(a / b for a, b in zip(self.speeds, other.speeds, strict=True))
 
-def child_environment(**more: str) -> dict[str, str]:
+    def iterate(self) -> None:
+        """Run one iteration."""
+        print("go", file=self._channel, flush=True)
+        self.speeds.append(self.job.workload.envs * self.job.workload.horizon / self._listen())
+
+    def _listen(self) -> float:
+        report = self._channel.readline()
+        if not report:
+            output = (self.folder / "output").read_text().splitlines()
+            raise RuntimeError("\n".join([f"{self.job} failed:", *output[-15:]]))
+        seconds, self.memory, self.peak = json.loads(report)
+        return seconds
+
+
+@contextlib.contextmanager
+def measured(jobs: Mapping[str, Job], rounds: int, *, in_turns: bool) -> Iterator[dict[str, Run]]:
+    """Time `rounds` iterations of each job. One that fails to start is reported and left out.
+
+    With `in_turns` all stay in memory and alternate, so a machine whose speed drifts treats them
+    alike. Otherwise each ends before the next starts.
+    """
+    runs: dict[str, Run] = {}
+    with contextlib.ExitStack() as stack:
+        for name, job in jobs.items():
+            try:
+                runs[name] = Run(job, stack)
+            except RuntimeError as error:
+                print(error, file=sys.stderr)
+                continue
+            if not in_turns:
+                for _ in range(rounds):
+                    runs[name].iterate()
+                stack.close()
+        for run in [*runs.values()] * (rounds if in_turns else 0):
+            # The last one's threads spin for a moment before they sleep.
+            time.sleep(0.05)
+            run.iterate()
+        yield runs
+
+
+def child_environment() -> dict[str, str]:
     """Return variables with which a process finds the benchmarks from any folder."""
-    return {**os.environ, "PYTHONPATH": str(ROOT), **more}
+    return {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parent.parent)}
 
 
-def measure(job: Job, *, profile: bool = False) -> Result:
-    """Run a job, or raise `RuntimeError` with its last output."""
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.time()
-        done = subprocess.run(
-            [sys.executable, "-m", __name__, json.dumps(dataclasses.asdict(job))],
-            cwd=folder,
-            env=child_environment(**({"BENCHMARK_PROFILE": "1"} if profile else {})),
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode != 0:
-            raise RuntimeError("\n".join(done.stderr.splitlines()[-15:]))
-        times, memory, peak = json.loads(Path(folder, "result.json").read_text())
-        shares = _shares(Path(folder, "run/trace.json")) if profile else {}
-    frames = job.workload.envs * job.workload.horizon
-    speeds = [frames / (end - begin) for begin, end in itertools.pairwise(times[WARM_UP:])]
-    return Result(speeds, times[1] - start, peak, memory, shares)
+def _megabytes(device: str) -> list[float]:
+    """Return the memory held now, and at most."""
+    if device != "cpu":
+        held = torch.cuda.memory_reserved(device), torch.cuda.max_memory_reserved(device)
+        return [size / 2**20 for size in held]
+    # getrusage would count the parent's memory too, which Linux carries over to a new program.
+    status = dict(re.findall(r"(Vm\w+):\s*(\d+)", Path("/proc/self/status").read_text()))
+    return [int(status[field]) / 2**10 for field in ("VmRSS", "VmHWM")]
 
 
-def best_flops(device: str) -> float:
-    """Return the best rate of fp32 matrix products that this machine shows, in FLOP/s."""
-    rows = 4096 if device == "cpu" else 65536
-    x, weight = torch.randn(rows, 768, device=device), torch.randn(1024, 768, device=device)
-    out = x @ weight.T
-    ways = [lambda: torch.mm(x, weight.T, out=out)]
-    if device == "cpu" and torch.backends.mkldnn.is_available():
-        ways.append(lambda: torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], ""))
-    seconds = []
-    for way in ways * 20:
-        start = time.perf_counter()
-        way()[0, 0].item()
-        seconds.append(time.perf_counter() - start)
-    return 2 * x.numel() * len(weight) / min(seconds)
-
-
-def _shares(trace: Path) -> dict[str, float]:
-    """Split a traced iteration by what ran: on a GPU its kernels, otherwise the host's calls."""
-    events = [e for e in json.loads(trace.read_text())["traceEvents"] if e.get("ph") == "X"]
-    whole = max(e["dur"] for e in events if e["name"].startswith("ProfilerStep"))
-    spent: dict[str, float] = collections.defaultdict(float)
-    for event in events:
-        name = event["name"]
-        if event.get("cat") == "kernel":
-            spent["matrix products" if "gemm" in name else "other kernels"] += event["dur"]
-    if not spent:
-        graphs = [e for e in events if "Call CompiledFxGraph" in e["name"]]
-        for event in events:
-            if event["name"] in ("aten::mm", "aten::addmm", "aten::bmm"):
-                spent["matrix products"] += event["dur"]
-                if any(g["ts"] <= event["ts"] < g["ts"] + g["dur"] for g in graphs):
-                    spent["other compiled code"] -= event["dur"]
-            elif event["name"].startswith("Optimizer.step"):
-                spent["Adam"] += event["dur"]
-        spent["other compiled code"] += sum(graph["dur"] for graph in graphs)
-    spent["the rest"] = whole - sum(spent.values())
-    return {name: duration / whole for name, duration in spent.items()}
-
-
-def _work(description: dict) -> None:
+def _work(description: dict, descriptor: int) -> None:
     job = Job(**description | {"workload": Workload(**description["workload"])})
-    sim = Noise(job)
-    importlib.import_module(f"benchmarks.trainers.{job.trainer}").train(job, sim)
-    Path("result.json").write_text(json.dumps([sim.times, sim.megabytes, sim.peak_megabytes()]))
+    channel = socket.socket(fileno=descriptor).makefile("rw")
+    began = time.perf_counter()
+
+    def report_and_wait() -> None:
+        nonlocal began
+        if job.device != "cpu":
+            torch.cuda.synchronize(job.device)
+        seconds = time.perf_counter() - began
+        print(json.dumps([seconds, *_megabytes(job.device)]), file=channel, flush=True)
+        if not channel.readline():
+            sys.exit()
+        began = time.perf_counter()
+
+    trainer = importlib.import_module(f"benchmarks.trainers.{job.trainer}")
+    trainer.train(job, Noise(job, report_and_wait))
 
 
 if __name__ == "__main__":
-    _work(json.loads(sys.argv[1]))
+    _work(json.loads(sys.argv[1]), int(sys.argv[2]))

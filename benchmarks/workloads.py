@@ -1,10 +1,8 @@
-"""What every trainer is asked to do, and the env that times it."""
+"""What every trainer is asked to do, and the env that they do it in."""
 
 import dataclasses
 import itertools
-import re
-import time
-from pathlib import Path
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -36,6 +34,9 @@ class Workload:
         return 2 * weights * (1 + 3 * self.epochs)
 
 
+ITERATIONS = 100_000
+"""What trainers are told to run. They are stopped long before."""
+
 WORKLOADS = {
     "small": Workload(1536, 32, 4, (128, 128), lstm=0, horizon=16, epochs=4),
     "hand": Workload(1536, 88, 16, (512, 256, 128), lstm=0, horizon=8, epochs=5),
@@ -50,24 +51,22 @@ class Job:
     trainer: str
     workload: Workload
     device: str
-    iterations: int
     blocks: int = 1
     compile: bool = True
     precision: str = "fp32"
+    profile: bool = False
 
 
 class Noise:
-    """An env that costs next to nothing, and notes the time and memory as each rollout starts."""
+    """An env that costs next to nothing. It calls `between_iterations` as each rollout starts."""
 
     PERIOD = 7
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.steps = job, 0
+    def __init__(self, job: Job, between_iterations: Callable[[], None]) -> None:
+        self.job, self.between_iterations, self.steps = job, between_iterations, 0
         size, device = job.workload, job.device
         self.frames = torch.randn(self.PERIOD, size.envs, size.observations, device=device)
         self.endings = torch.rand(self.PERIOD, size.envs, device=device) < 0.01
-        self.times: list[float] = []
-        self.megabytes: list[float] = []
 
     def observe(self) -> Tensor:
         """Return the present observations."""
@@ -76,29 +75,7 @@ class Noise:
     def step(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return observations, rewards and done flags."""
         if self.steps % self.job.workload.horizon == 0:
-            self.megabytes.append(self._in_use())
-            self.times.append(time.time())
+            self.between_iterations()
         self.steps += 1
-        return (
-            self.observe(),
-            -action[:, 0].square(),
-            self.endings[self.steps % self.PERIOD].clone(),
-        )
-
-    def peak_megabytes(self) -> float:
-        """Return the most memory that the process has held on the device."""
-        if self.frames.is_cuda:
-            return torch.cuda.max_memory_reserved() / 2**20
-        return _status_megabytes("VmHWM")
-
-    def _in_use(self) -> float:
-        if self.frames.is_cuda:
-            torch.cuda.synchronize()
-            return torch.cuda.memory_reserved() / 2**20
-        return _status_megabytes("VmRSS")
-
-
-def _status_megabytes(field: str) -> float:
-    # getrusage would count the parent's memory too, which Linux carries over to a new program.
-    (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kilobytes) / 2**10
+        done = self.endings[self.steps % self.PERIOD].clone()
+        return self.observe(), -action[:, 0].square(), done

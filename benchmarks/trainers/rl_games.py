@@ -10,7 +10,7 @@ from rl_games.common.ivecenv import IVecEnv
 from rl_games.torch_runner import Runner
 from torch import Tensor
 
-from benchmarks.workloads import Job, Noise
+from benchmarks.workloads import ITERATIONS, Job, Noise
 
 
 class _NoiseEnv(IVecEnv):
@@ -48,7 +48,7 @@ def train(job: Job, sim: Noise) -> None:
         seq_length=size.horizon,
         minibatch_size=size.envs * size.horizon // size.minibatches,
         mini_epochs=size.epochs,
-        max_epochs=job.iterations,
+        max_epochs=ITERATIONS,
         torch_compile=job.compile,
         mixed_precision=job.precision == "bf16",
     )

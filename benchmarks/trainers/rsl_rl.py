@@ -4,7 +4,7 @@ from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 from torch import Tensor
 
-from benchmarks.workloads import Job, Noise
+from benchmarks.workloads import ITERATIONS, Job, Noise
 
 
 class _NoiseEnv:
@@ -38,8 +38,8 @@ def train(job: Job, sim: Noise) -> None:
         "critic": network,
         "obs_groups": {"actor": ["state"], "critic": ["state"]},
         "num_steps_per_env": size.horizon,
-        "save_interval": job.iterations + 1,
+        "save_interval": ITERATIONS + 1,
         "check_for_nan": False,
         "torch_compile_mode": "default" if job.compile else None,
     }
-    OnPolicyRunner(_NoiseEnv(sim), config, device=job.device).learn(job.iterations)
+    OnPolicyRunner(_NoiseEnv(sim), config, device=job.device).learn(ITERATIONS)

@@ -1,10 +1,9 @@
 """This project, through its command line."""
 
-import os
 from typing import Any
 
 from benchmarks.trainers.noise_env import NoiseEnv
-from benchmarks.workloads import Job, Noise
+from benchmarks.workloads import ITERATIONS, Job, Noise
 from sapg_torchrl.app.cli import main
 
 _SIMS: list[Noise] = []
@@ -27,13 +26,13 @@ def train(job: Job, sim: Noise) -> None:
         "compile": job.compile,
         "num_envs": size.envs,
         "num_blocks": job.blocks,
-        "max_frames": job.iterations * size.envs * size.horizon,
+        "max_frames": ITERATIONS * size.envs * size.horizon,
         "algo.horizon": size.horizon,
         "algo.epochs": size.epochs,
         "algo.minibatches": size.minibatches,
         "model.mlp": list(size.mlp),
         "run_dir": "run",
-        "profile": "BENCHMARK_PROFILE" in os.environ,
+        "profile": job.profile,
     }
     if size.lstm:
         options |= {"model.rnn": "lstm", "model.rnn_units": size.lstm}

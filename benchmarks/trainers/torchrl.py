@@ -18,7 +18,7 @@ from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
 from benchmarks.trainers.noise_env import NoiseEnv
-from benchmarks.workloads import Job, Noise, Workload
+from benchmarks.workloads import ITERATIONS, Job, Noise, Workload
 
 
 def _networks(size: Workload) -> tuple[ProbabilisticActor, ValueOperator]:
@@ -58,7 +58,7 @@ def train(job: Job, sim: Noise) -> None:
         env,
         policy,
         frames_per_batch=frames,
-        total_frames=frames * job.iterations,
+        total_frames=frames * ITERATIONS,
         auto_register_policy_transforms=True,
         **dict.fromkeys(("return_same_td", "no_cuda_sync", "trust_policy"), True),
         track_traj_ids=False,

@@ -121,7 +121,7 @@ class ValueHead(nn.Module):
         """
         if self.norm is None:
             return
-        keep, scale = self.norm.count > 0, self.norm.scale
+        keep, scale = self.norm.count > 0, self.norm.scale.clone()
         level = self.norm.denormalize(self.linear.bias)
         self.norm.update(targets, valid)
         self.linear.weight *= torch.where(keep, scale / self.norm.scale, 1.0)
