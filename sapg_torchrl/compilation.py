@@ -44,11 +44,14 @@ def _warn_once(missing: str) -> None:
     logger.warning("Running eagerly, which is slower: compilation needs %s.", missing)
 
 
-def maybe_compile(function: Function, device: torch.device, *, enabled: bool) -> Function:
+def maybe_compile(
+    function: Function, device: torch.device, *, enabled: bool, with_gradients: bool = False
+) -> Function:
     """Compile `function` for static shapes, if that is asked for and possible.
 
     Random numbers come from PyTorch's own kernels, so a seed gives the same samples as it does
-    eagerly. A missing compiler is reported once a process.
+    eagerly. A missing compiler is reported once a process. `with_gradients` takes the
+    function's calls of `torch.autograd.grad` into its graph.
     """
     if not enabled:
         return function
@@ -61,4 +64,6 @@ def maybe_compile(function: Function, device: torch.device, *, enabled: bool) ->
     compiled = torch.compile(  # type: ignore[call-overload]
         function, dynamic=False, isolate_recompiles=True, options=options
     )
+    if with_gradients:
+        compiled = torch._dynamo.config.patch(trace_autograd_ops=True)(compiled)
     return cast(Function, compiled)

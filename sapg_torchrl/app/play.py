@@ -49,7 +49,9 @@ def play(arguments: Sequence[str]) -> None:
             f"{preset} is not what {path} was trained on: {trained.task.id or trained.task.factory}"
             ". Drop it, as the checkpoint knows its task. task.id=ID plays it on another env.",
         )
-    config = typed(PlayConfig, {"task": dataclasses.asdict(trained.task)}, overrides)
+    # A few episodes need no workers, and a checkpoint must not choose a cluster to connect to.
+    task = dataclasses.replace(trained.task, workers=0, ray_address=None)
+    config = typed(PlayConfig, {"task": dataclasses.asdict(task)}, overrides)
     require(
         0 <= config.policy < trained.num_blocks,
         f"There is no policy={config.policy}: {path} has policies 0 to {trained.num_blocks - 1}.",

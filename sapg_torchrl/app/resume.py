@@ -107,7 +107,7 @@ def _is_named(name: str, value: Any, named: set[str]) -> bool:
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
         leaves |= _flat(value, f"{key}.") if isinstance(value, dict) else {key: value}

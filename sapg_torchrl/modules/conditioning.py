@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from sapg_torchrl.modules.kernels import by_policy
+from sapg_torchrl.modules.kernels import conditioned
 
 
 class Policies(NamedTuple):
@@ -32,4 +32,4 @@ class ConditionedLinear(nn.Module):
 
     def forward(self, x: Tensor, policies: Policies) -> Tensor:
         biases = nn.functional.linear(policies.vectors, self.vector.weight, self.input.bias)
-        return x @ self.input.weight.T + by_policy(biases, policies.ids)
+        return conditioned(x, self.input.weight, biases, policies.ids)

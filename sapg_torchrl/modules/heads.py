@@ -57,9 +57,9 @@ class GaussianHead(ActionHead):
 
     def forward(self, output: Tensor, policy_id: Tensor) -> dict[str, Tensor]:
         shape = (*policy_id.shape, *self.shape)
-        loc, scale = output.reshape(shape), by_policy(self.log_std.exp(), policy_id).reshape(shape)
-        radius = self.bounds.radius
-        return {"loc": self.bounds.center + radius * loc, "scale": radius * scale}
+        center, radius = self.bounds.center, self.bounds.radius
+        scale = by_policy(radius.flatten() * self.log_std.exp(), policy_id)
+        return {"loc": center + radius * output.reshape(shape), "scale": scale.reshape(shape)}
 
     def distribution(self, parameters: dict[str, Tensor]) -> distributions.Distribution:
         return IndependentNormal(parameters["loc"], parameters["scale"], event_dim=len(self.shape))

@@ -3,6 +3,7 @@
 Eager code takes the plain form, which is faster there and works under `torch.vmap`.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -31,9 +32,29 @@ def elu(x: Tensor) -> Tensor:
 
 def by_policy(table: Tensor, policy_id: Tensor) -> Tensor:
     """Return `table[policy_id]` for a table `[M, width]`, with a gradient that is repeatable."""
-    if torch.compiler.is_compiling():
-        return _ByPolicy.apply(table, policy_id)
     return membership(policy_id, len(table)).to(table.dtype) @ table
+
+
+def conditioned(x: Tensor, weight: Tensor, biases: Tensor, policy_id: Tensor) -> Tensor:
+    """Return `x @ weight.T + biases[policy_id]`, in the dtype of `biases`."""
+    x, weight = x.to(biases.dtype), weight.to(biases.dtype)
+    if torch.compiler.is_compiling():
+        return _Conditioned.apply(x, weight, biases, policy_id)
+    member = membership(policy_id, len(biases)).to(x.dtype)
+    return torch.cat([x, member], -1) @ torch.cat([weight.T, biases])
+
+
+def _expm1(x: Tensor) -> Tensor:
+    """Return e^x - 1 for x <= 0, within 2e-7, in half the time that `exp` takes on a CPU."""
+    if x.device.type != "cpu":
+        return x.expm1()
+    # e^x = 2^n e^r with a whole n and a small r. Taylor's series gives e^r; 2^n is a bit pattern.
+    x = x.clamp(-20.0, 0.0)
+    n = (x * (1 / math.log(2))).round()
+    r = x - n * math.log(2)
+    series = r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    power = ((n.to(torch.int32) + 127) << 23).view(torch.float32)
+    return power * series + (power - 1)
 
 
 class _Elu(torch.autograd.Function):
@@ -41,7 +62,7 @@ class _Elu(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        y = torch.where(x > 0, x, x.float().exp() - 1).to(x.dtype)
+        y = torch.where(x > 0, x, _expm1(x.float())).to(x.dtype)
         ctx.save_for_backward(y)
         return y
 
@@ -51,20 +72,22 @@ class _Elu(torch.autograd.Function):
         return grad * (y.clamp_max(0) + 1)
 
 
-class _ByPolicy(torch.autograd.Function):
-    """A look-up, which fuses into its neighbours, with a product for its backward pass."""
+class _Conditioned(torch.autograd.Function):
+    """Looks the biases up, which fuses into the activation, and gets both gradients in one pass."""
 
     @staticmethod
-    def forward(ctx: Any, table: Tensor, policy_id: Tensor) -> Tensor:
-        ctx.save_for_backward(policy_id)
-        ctx.num_policies = len(table)
-        return table[policy_id]
+    def forward(ctx: Any, x: Tensor, weight: Tensor, biases: Tensor, policy_id: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight, policy_id)
+        ctx.num_policies = len(biases)
+        return x @ weight.T + biases[policy_id]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        (policy_id,) = ctx.saved_tensors
-        member = membership(policy_id.flatten(), ctx.num_policies).to(grad.dtype)
-        return member.T @ grad.reshape(-1, grad.shape[-1]), None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+        x, weight, policy_id = ctx.saved_tensors
+        joined = torch.cat([x, membership(policy_id, ctx.num_policies).to(x.dtype)], -1)
+        both = grad.flatten(0, -2).T @ joined.flatten(0, -2)
+        for_weight, for_biases = both.tensor_split([x.shape[-1]], -1)
+        return grad @ weight if ctx.needs_input_grad[0] else None, for_weight, for_biases.T, None
 
 
 class RepeatedProduct:

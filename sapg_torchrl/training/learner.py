@@ -37,7 +37,7 @@ class Learner:
         minibatches: Optimiser steps an epoch.
         schedule: Maps the rate and an epoch's mean KL to the next rate. None keeps it constant.
         max_grad_norm: The gradient is scaled down to this norm.
-        compile_update: Compile the minibatch's gather, forward pass and backward pass.
+        compile_update: Compile the minibatch's gather, both passes and the clipping, as one graph.
         cuda_graphs: On a GPU, replay those and the optimiser step from one CUDA graph. All
             batches must then have one shape.
     """
@@ -64,7 +64,9 @@ class Learner:
         self.lr = torch.tensor(float(lr), device=device)
         self.optimizer = torch.optim.Adam(self._parameters, fused=True, capturable=self.lr.is_cuda)
         self.optimizer.param_groups[0]["lr"] = self.lr
-        self._evaluate = maybe_compile(self._evaluate_eagerly, device, enabled=compile_update)
+        self._differentiate = maybe_compile(
+            self._differentiate_eagerly, device, enabled=compile_update, with_gradients=True
+        )
         self._cuda_graphs = cuda_graphs
         self._step = maybe_capture(self._step_plainly, device, enabled=cuda_graphs)
         self._entries: dict[NestedKey, Tensor] = {}
@@ -113,18 +115,23 @@ class Learner:
                 held.copy_(entries[key])
 
     def _step_plainly(self, samples: Tensor, padding: Tensor) -> Tensor:
-        self.optimizer.zero_grad()
-        total, outputs = self._evaluate(self._entries, samples, padding)
-        total.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.max_grad_norm)
+        gradients, figures = self._differentiate(self._entries, samples, padding)
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            parameter.grad = gradient
         self.optimizer.step()
-        return torch.cat([outputs, norm.unsqueeze(0)])
+        return figures
 
-    def _evaluate_eagerly(
+    def _differentiate_eagerly(
         self, entries: dict[NestedKey, Tensor], samples: Tensor, padding: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[list[Tensor], Tensor]:
+        """Return a minibatch's clipped gradient, and the loss's outputs followed by its norm."""
         picked = {key: entry[samples] for key, entry in entries.items()}
         picked[keys.MASK] = where_rows(padding.unsqueeze(1), False, picked[keys.MASK])
         out = self.loss(TensorDict(picked, picked[keys.MASK].shape))
         losses = torch.stack([out[key] for key in self.loss.out_keys if key.startswith("loss_")])
-        return losses.sum(), torch.stack([out[key].detach() for key in self.loss.out_keys])
+        gradients = torch.autograd.grad(losses.sum(), self._parameters, materialize_grads=True)
+        norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+        shrink = (self.max_grad_norm / (norm + 1e-6)).clamp_max(1)
+        figures = torch.stack([*[out[key].detach() for key in self.loss.out_keys], norm])
+        # Fused Adam reads a gradient's memory in its parameter's order.
+        return [(gradient * shrink).contiguous() for gradient in gradients], figures

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+ARGS ?=
+
+.PHONY: train test test-simulators benchmark
+
+train: .venv/.core
+	.venv/bin/python train.py $(ARGS)
+
+test: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist worksteal \
+		--ignore tests/simulators --ignore tests/isaacgym/test_learning.py $(ARGS)
+
+# Brax, mjlab and Ray take 7 GB and mjlab needs another build of PyTorch, so they live apart.
+test-simulators: .venv/.dev .venv-simulators/.installed
+	OMP_NUM_THREADS=1 .venv/bin/pytest tests/isaacgym/test_learning.py
+	OMP_NUM_THREADS=1 .venv-simulators/bin/pytest tests/simulators
+
+benchmark: .venv-benchmarks/.installed
+	.venv-benchmarks/bin/python -m benchmarks $(ARGS)
+
+.venv/.core: PACKAGES = -e .
+.venv/.dev: PACKAGES = -e ".[dev,envpool,gymnasium,tensorboard,wandb]"
+.venv-benchmarks/.installed: PACKAGES = -e ".[benchmarks,envpool]"
+.venv-simulators/.installed: PACKAGES = -e ".[brax,gymnasium,mjlab,ray]" psutil pytest
+
+.venv/.core .venv/.dev .venv-benchmarks/.installed: constraints.txt pyproject.toml
+	$(install)
+
+.venv-simulators/.installed: constraints-simulators.txt pyproject.toml
+	$(install)
+
+define install
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "The pinned versions need Python 3.11 or later: make PYTHON=python3.11"; exit 1; }
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -c $< $(PACKAGES)
+	touch $@
+endef
