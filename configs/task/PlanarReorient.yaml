@@ -4,4 +4,3 @@ defaults:
 
 task:
   id: PlanarReorient
-max_frames: 2e7

@@ -4,4 +4,3 @@ defaults:
 
 task:
   id: PlanarThrow
-max_frames: 2e7
