@@ -8,7 +8,7 @@ defaults:
   - override hydra/job_logging: none
   - _self_
 
-# The trainer makes its own run folder, so Hydra writes nothing.
+# The trainer makes its own run folder, so Hydra writes only a sweep's summary.
 hydra:
   output_subdir: null
   run:

@@ -22,14 +22,12 @@ class ActionBounds(nn.Module):
     Attributes:
         low: Lower bounds, possibly infinite.
         high: Upper bounds, possibly infinite.
-        finite: Where both bounds are finite.
         center: The middle of a finite range, otherwise the allowed value nearest to 0.
         radius: Half the width of a finite range, otherwise 1.
     """
 
     low: Tensor
     high: Tensor
-    finite: Tensor
     center: Tensor
     radius: Tensor
 
@@ -45,7 +43,6 @@ class ActionBounds(nn.Module):
         center = torch.where(finite, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
         self.register_buffer("low", low)
         self.register_buffer("high", high)
-        self.register_buffer("finite", finite)
         self.register_buffer("center", center)
         self.register_buffer("radius", torch.where(finite & (high > low), (high - low) / 2, 1.0))
 

@@ -49,7 +49,8 @@ def check_layout(env: EnvBase) -> None:
     require(
         env.reward_keys == ["reward"]
         and env.full_reward_spec["reward"].shape[1:] == (1,)
-        and "done" in env.done_keys,
+        and "done" in env.done_keys
+        and env.full_done_spec["done"].shape[1:] == (1,),
         'The env must give one "reward" and one "done" flag at the root, both [num_envs, 1].',
     )
 

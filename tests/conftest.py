@@ -15,6 +15,16 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
+def _gpu_for_gpu_tests_alone(request, monkeypatch):
+    """The others expect the CPU wherever the device is left to its default."""
+    if torch.cuda.is_available() and not request.node.get_closest_marker("gpu"):
+        # CUDA reads the variable once, so this process keeps its GPU and only children lose it.
+        torch.cuda.init()
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+@pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
 

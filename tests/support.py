@@ -16,6 +16,7 @@ from sapg_torchrl.app import build
 from sapg_torchrl.app.parsing import compose
 from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.envs import ResetStyle, SimulatorEnv, SimulatorStep
+from sapg_torchrl.envs.seeding import seed_everything
 from sapg_torchrl.modules import ActorCritic
 from sapg_torchrl.specs import EnvSpecs
 
@@ -212,7 +213,7 @@ class Drift(SimulatorEnv):
 def drift_trainer(device, *overrides, discrete=False):
     """A trainer on `Drift`, built as the command would."""
     config = compose([*TINY, *overrides])
-    build.seed_everything(0)
+    seed_everything(0)
     env = Drift(config.num_envs, device, discrete=discrete)
     specs = EnvSpecs.from_env(Drift(1, "cpu", discrete=discrete))
     return build.build_trainer(config, env, build.build_model(config, specs).to(device))

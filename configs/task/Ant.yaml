@@ -1,5 +1,5 @@
 # @package _global_
-# Not in the paper. The settings are those of IsaacGymEnvs' PPO.
+# Not in the paper. The settings are those of IsaacGymEnvs' PPO, but gradients are clipped.
 defaults:
   - isaacgym
 

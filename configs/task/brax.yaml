@@ -5,7 +5,6 @@ task:
 num_envs: 3072
 max_frames: 5e7
 algo:
-  form: reference
   target_kl: 0.008
   max_lr: 1e-3
 model:

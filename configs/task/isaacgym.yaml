@@ -1,5 +1,6 @@
 # @package _global_
 # Any task of IsaacGymEnvs: add task.id=ID. Its own settings go in task.kwargs.env.NAME=VALUE.
+# A task that has a preset of its own is better chosen by that, as in task=AllegroKukaThrow.
 # The values here are those that the paper uses for all of its tasks.
 task:
   simulator: isaacgym
@@ -26,4 +27,5 @@ algo:
   bootstrap_timeouts: true
 model:
   mlp: [512, 256, 128]
+  # As the paper gives it for the hands. The authors' code has 32 for every task.
   vector_size: 16

@@ -6,6 +6,5 @@ num_envs: 6144
 max_frames: 1e9
 algo:
   epochs: 5
-  form: reference
 model:
   mlp: [512, 256, 128]

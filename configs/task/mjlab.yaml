@@ -7,7 +7,6 @@ max_frames: 1e9
 algo:
   horizon: 24
   epochs: 5
-  form: reference
   target_kl: 0.01
   max_lr: 1e-3
 model:

@@ -1,9 +1,7 @@
 """From a config to the library's objects."""
 
 import dataclasses
-import random
 
-import numpy as np
 import torch
 from torchrl.envs import EnvBase
 
@@ -18,13 +16,6 @@ from sapg_torchrl.training import AdaptiveRate, Learner, Trainer
 
 # Compilation unrolls a sequence, and takes longer with each step.
 _LONGEST_DEFAULT_SEQUENCE = 16
-
-
-def seed_everything(seed: int) -> None:
-    """Seed the global generators, which users' envs may draw from too."""
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
 
 
 def build_device(name: str) -> torch.device:
@@ -69,7 +60,7 @@ def build_trainer(config: TrainConfig, env: EnvBase, model: ActorCritic) -> Trai
         return_same_td=True,
     )
     learner = Learner(
-        _loss(algo, model, times_out="truncated" in env.done_keys),
+        _loss(algo, model),
         lr=algo.lr,
         epochs=algo.epochs,
         minibatches=algo.minibatches,
@@ -81,7 +72,7 @@ def build_trainer(config: TrainConfig, env: EnvBase, model: ActorCritic) -> Trai
     return Trainer(model, collector, learner)
 
 
-def _loss(algo: AlgoConfig, model: ActorCritic, *, times_out: bool) -> SAPGLoss:
+def _loss(algo: AlgoConfig, model: ActorCritic) -> SAPGLoss:
     bonuses = FORMS[algo.form].entropy_coefficients(algo.entropy_scale, model.num_policies)
     lengths = [n for n in range(1, _LONGEST_DEFAULT_SEQUENCE + 1) if algo.horizon % n == 0]
     # A horizon with no fair divisor stays whole: short sequences would leave nothing to remember.
@@ -100,7 +91,7 @@ def _loss(algo: AlgoConfig, model: ActorCritic, *, times_out: bool) -> SAPGLoss:
         gamma=algo.gamma,
         lmbda=algo.lmbda,
         reward_scale=algo.reward_scale,
-        bootstrap_timeouts=algo.bootstrap_timeouts and times_out,
+        bootstrap_timeouts=algo.bootstrap_timeouts,
         normalize_advantage=algo.normalize_advantage,
         sequence_length=algo.sequence_length or default_length,
     )

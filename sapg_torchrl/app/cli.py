@@ -73,3 +73,4 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise SystemExit(130) from None
     finally:
         logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)

@@ -18,10 +18,11 @@ from sapg_torchrl.app import build, tasks
 from sapg_torchrl.app.parsing import compose, key_of
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.compilation import missing_compiler
-from sapg_torchrl.envs.hooks import env_metrics
+from sapg_torchrl.envs.hooks import close, env_metrics
 from sapg_torchrl.envs.isaacgym import interpreter, remedies
 from sapg_torchrl.envs.isaacgym.env import START_TIMEOUT
 from sapg_torchrl.envs.isaacgym.process import WorkerProcess
+from sapg_torchrl.envs.seeding import seed_everything
 from sapg_torchrl.errors import UsageError, require
 
 USAGE = """usage: sapg doctor [device=DEVICE] [task.python=PATH] [task=NAME [key=value ...]]
@@ -102,7 +103,11 @@ def _findings(config: TrainConfig, named: set[str]) -> Iterator[Finding]:
     if config.task.simulator == "isaacgym" and isaac_gym.status != OK:
         yield Finding(FAILED, "Task", f"{config.task.id} needs Isaac Gym.")
     else:
-        yield _trial(config, device, config.num_envs if "num_envs" in named else _TRIAL_ENVS)
+        yield _trial(
+            config,
+            device,
+            config.num_envs if "num_envs" in named else min(config.num_envs, _TRIAL_ENVS),
+        )
 
 
 def _device(device: torch.device) -> Iterator[Finding]:
@@ -164,7 +169,7 @@ def _isaac_gym(python: str | None) -> Finding:
 def _trial(config: TrainConfig, device: torch.device, num_envs: int) -> Finding:
     name = config.task.id or config.task.factory
     try:
-        build.seed_everything(config.seed)
+        seed_everything(config.seed)
         env = tasks.make_env(
             config.task,
             num_envs=num_envs,
@@ -177,7 +182,7 @@ def _trial(config: TrainConfig, device: torch.device, num_envs: int) -> Finding:
             lines = [f"{name}: {', '.join(size for size in sizes if size != 'none')}"]
             lines += _exercise(env)
         finally:
-            env.close(raise_if_closed=False)
+            close(env)
     except UsageError as error:
         return Finding(FAILED, "Task", f"{name}: {error}")
     return Finding(OK, "Task", "\n".join(lines))

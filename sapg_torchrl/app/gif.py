@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 from torchrl.envs import EnvBase
 
+from sapg_torchrl.envs.hooks import optional
 from sapg_torchrl.errors import UsageError, require
 
 # Browsers slow down a GIF whose frames last under 20 ms.
@@ -25,12 +26,19 @@ class GifRecorder:
 
     def capture(self, env: EnvBase) -> None:
         """Count one env step, and keep its picture if one is due."""
-        require(hasattr(env, "render"), "This env has no render method, so gif cannot be used.")
-        steps_per_second = getattr(env, "render_fps", 30.0)
+        require(
+            optional(env, "render") is not None,
+            "This env has no render method, so gif cannot be used.",
+        )
+        steps_per_second = optional(env, "render_fps") or 30.0
         stride = math.ceil(steps_per_second / _HIGHEST_FPS)
         self._fps = steps_per_second / stride
         if self._steps % stride == 0 and len(self._frames) < self.seconds * self._fps:
-            self._frames.append(Image.fromarray(np.asarray(env.render())))
+            picture = np.asarray(env.render())
+            require(
+                picture.dtype == np.uint8, "For gif, the env's render must return a uint8 image."
+            )
+            self._frames.append(Image.fromarray(picture))
         self._steps += 1
 
     def save(self) -> None:

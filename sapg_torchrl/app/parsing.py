@@ -44,6 +44,12 @@ def run_with_hydra(job: Callable[[TrainConfig, set[str]], None], arguments: Sequ
         with exit_on_usage_error():
             job(typed(TrainConfig, config), set(map(key_of, HydraConfig.get().overrides.task)))
 
+    if {"-m", "--multirun"} & set(arguments):
+        require(
+            not any(re.fullmatch(r"run_dir=[^$,]*", word) for word in arguments),
+            "Each job of a sweep needs its own run_dir. "
+            "Drop it, or use 'run_dir=DIR/${hydra:job.num}'.",
+        )
     # Hydra reads sys.argv alone, and without this variable prints errors its own way.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     argv, sys.argv = sys.argv, ["sapg", *map(_for_hydra, arguments)]
@@ -88,7 +94,7 @@ def _for_hydra(argument: str) -> str:
         return f"++{argument}"
     # Commas are left to Hydra, which sweeps over them.
     plain = not re.search(r"""[^\w./-]""", value, re.ASCII) or re.search(r"""[,'"]""", value)
-    if key in ("run_dir", "checkpoint", "gif") and not plain:
+    if key in ("run_dir", "checkpoint", "gif", "task.python") and not plain:
         return f"{key}='{value}'"
     return argument
 
@@ -106,7 +112,9 @@ def _explain(error: BaseException, schema: type) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).partition("/")
         known = [option for option in error.options if not option.startswith("_")]
-        by_id = f"\nAn env with no preset goes by its id, as in task=gymnasium task.id={name}."
+        by_id = (
+            f"\nWith no preset, name the simulator: task=gymnasium (or isaacgym) task.id={name}."
+        )
         return (
             f"There is no {group} {name!r}.{suggest(name, known)}\n"
             f"The choices are {', '.join(known)}.{by_id if group == 'task' else ''}"
@@ -126,5 +134,7 @@ def _explain(error: BaseException, schema: type) -> str:
         known = [name for name, _, _ in options(schema())]
         same_leaf = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
         hint = f" Did you mean {same_leaf[0]}?" if same_leaf else suggest(key, known)
+        if key.startswith("task.") and not hint:
+            hint = f" The env's own options go under task.kwargs: task.kwargs.{key[5:]}."
         return f"There is no option {key!r}.{hint} --help lists the options."
     return f"Bad value for {key or 'an option'}: {str(cause).splitlines()[0]}"

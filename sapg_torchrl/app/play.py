@@ -14,7 +14,8 @@ from sapg_torchrl.app.gif import GifRecorder
 from sapg_torchrl.app.parsing import compose, key_of, typed
 from sapg_torchrl.app.resume import saved_config
 from sapg_torchrl.app.schema import PlayConfig, TrainConfig
-from sapg_torchrl.envs.hooks import freeze_curriculum, set_curriculum
+from sapg_torchrl.envs.hooks import close, curriculum, freeze_curriculum, set_curriculum
+from sapg_torchrl.envs.seeding import seed_everything
 from sapg_torchrl.errors import require
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import evaluate
@@ -24,7 +25,18 @@ from sapg_torchrl.training.run_folder import find_checkpoint
 logger = logging.getLogger(__name__)
 
 # A command line of `train` with test=True added may hold these, which evaluation has no use for.
-_TRAINING_ONLY = {"compile", "cuda_graphs", "logger", "max_frames", "run_dir", "checkpoint_every"}
+_TRAINING_ONLY = {
+    "compile",
+    "cuda_graphs",
+    "logger",
+    "max_frames",
+    "run_dir",
+    "checkpoint_every",
+    "algo",
+    "precision",
+    "num_blocks",
+    "profile",
+}
 
 
 def play(arguments: Sequence[str]) -> None:
@@ -50,7 +62,9 @@ def play(arguments: Sequence[str]) -> None:
             ". Drop it, as the checkpoint knows its task. task.id=ID plays it on another env.",
         )
     # A few episodes need no workers, and a checkpoint must not choose a cluster to connect to.
-    task = dataclasses.replace(trained.task, workers=0, ray_address=None)
+    # Physics runs on play's own device, as the training machine's GPU may not exist here.
+    kwargs = {name: x for name, x in trained.task.kwargs.items() if name != "sim_device"}
+    task = dataclasses.replace(trained.task, workers=0, ray_address=None, kwargs=kwargs)
     config = typed(PlayConfig, {"task": dataclasses.asdict(task)}, overrides)
     require(
         0 <= config.policy < trained.num_blocks,
@@ -68,7 +82,7 @@ def _score(
     model = build.build_model(dataclasses.replace(trained, precision="fp32"), specs)
     model.load_state_dict(checkpoint["model"])
 
-    build.seed_everything(config.seed)
+    seed_everything(config.seed)
     env = tasks.make_env(
         config.task,
         num_envs=config.num_envs or min(trained.num_envs, config.episodes),
@@ -89,8 +103,9 @@ def _score(
             max_episode_steps=config.max_episode_steps,
             on_step=None if recorder is None else lambda: recorder.capture(env),
         )
+        levels = curriculum(env)
     finally:
-        env.close(raise_if_closed=False)
+        close(env)
     if recorder is not None:
         recorder.save()
         logger.info("Wrote %s.", config.gif)
@@ -99,5 +114,5 @@ def _score(
         **{f"{name}_std": values.std(correction=0).item() for name, values in scores.items()},
         "episodes": config.episodes,
         "policy": config.policy,
-        **{f"curriculum/{name}": level for name, level in checkpoint["curriculum"].items()},
+        **{f"curriculum/{name}": level for name, level in levels.items()},
     }

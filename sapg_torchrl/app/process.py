@@ -17,7 +17,7 @@ def set_up(device: torch.device, precision: str) -> None:
     """Prepare this process for training on `device`."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
+        torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     else:
         require(precision != "tf32", "precision=tf32 needs a GPU. On the CPU use fp32 or bf16.")
         keep_freed_memory()

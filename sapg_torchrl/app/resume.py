@@ -21,7 +21,10 @@ _FIXED = ("task.", "algo.", "model.", "num_blocks", "seed")
 # These say where and how patiently the task is run, not what it is.
 _FREE = (
     *("task.python", "task.workers", "task.ray_address"),
-    *(f"task.kwargs.{name}" for name in ("sim_device", "start_timeout", "step_timeout", "verbose")),
+    *(
+        f"task.kwargs.{name}"
+        for name in ("sim_device", "start_timeout", "step_timeout", "verbose", "num_threads")
+    ),
 )
 # These belong to the machine or the command at hand, so a saved value is never taken over.
 _NOT_INHERITED = ("device", "run_dir", "headless", "profile")
@@ -30,7 +33,10 @@ _NOT_INHERITED = ("device", "run_dir", "headless", "profile")
 def saved_config(values: Any) -> TrainConfig:
     """Return a run's stored config, as it applies on this machine."""
     config = typed(TrainConfig, values)
-    if os.environ.get(PYTHON_VARIABLE):
+    if config.task.python and os.environ.get(PYTHON_VARIABLE):
+        logger.warning(
+            "%s overrides the saved task.python=%s.", PYTHON_VARIABLE, config.task.python
+        )
         config.task.python = None
     return config
 
@@ -39,26 +45,39 @@ def starting_point(
     given: TrainConfig, named: set[str], folder: RunFolder | None
 ) -> tuple[TrainConfig, dict[str, Any] | None]:
     """Return the config to train with, and the checkpoint to go on from, if any."""
-    config, path = given, None
-    if folder is not None and (saved := _folder_config(folder)):
+    own = None if folder is None else _own_config(folder, given, named)
+    config, path = own or given, None if folder is None else folder.latest_checkpoint()
+    if path is None and config.checkpoint is not None:
+        path = find_checkpoint(config.checkpoint)
+    if path is None:
+        return config, None
+    checkpoint = load_checkpoint(path)
+    if own is None:
+        saved = saved_config(checkpoint["config"])
+        config = _continued(saved, given, named, f"the checkpoint {path}")
+    logger.info("Continuing from %s, after iteration %d.", path, checkpoint["iteration"])
+    return config, checkpoint
+
+
+def _own_config(folder: RunFolder, given: TrainConfig, named: set[str]) -> TrainConfig | None:
+    """Return the config with which the folder's run goes on, or None if a new run starts there."""
+    saved = _folder_config(folder)
+    if saved is None:
+        return None
+    try:
         require(
             given.checkpoint in (None, saved.checkpoint),
             f"{folder.path} already holds a run, which checkpoint={given.checkpoint} would "
             "overwrite. Drop checkpoint to continue that run, or choose a new run_dir.",
         )
-        config = _continued(saved, given, named, f"the run in {folder.path}")
-        path = folder.latest_checkpoint()
-    if path is not None:
-        checkpoint = load_checkpoint(path)
-    elif config.checkpoint is not None:
-        path = find_checkpoint(config.checkpoint)
-        checkpoint = load_checkpoint(path)
-        saved = saved_config(checkpoint["config"])
-        config = _continued(saved, config, named | {"checkpoint"}, f"the checkpoint {path}")
-    else:
-        return config, None
-    logger.info("Continuing from %s, after iteration %d.", path, checkpoint["iteration"])
-    return config, checkpoint
+        return _continued(saved, given, named, f"the run in {folder.path}")
+    except UsageError:
+        # A run that never finished an iteration must not block its own corrected command.
+        if folder.latest_checkpoint() or (
+            folder.metrics.exists() and folder.metrics.stat().st_size
+        ):
+            raise
+        return None
 
 
 def _folder_config(folder: RunFolder) -> TrainConfig | None:

@@ -80,7 +80,7 @@ class ModelConfig:
         default_factory=lambda: [128, 128],
         metadata={"rule": (lambda x: all(width >= 1 for width in x), "a list of positive widths")},
     )
-    rnn: str | None = _option(None, _one_of("lstm", "gru"))
+    rnn: str | None = _option(None, (lambda x: x in ("lstm", "gru"), "one of lstm, gru or null"))
     rnn_units: int = _option(256, POSITIVE)
     vector_size: int = _option(32, POSITIVE)
     log_std: float = _option(0.0, FINITE)

@@ -13,6 +13,8 @@ from sapg_torchrl.app.resume import starting_point
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.app.tracing import tracing
 from sapg_torchrl.app.validation import check_combinations
+from sapg_torchrl.envs import hooks
+from sapg_torchrl.envs.seeding import seed_everything
 from sapg_torchrl.errors import UsageError
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import Trainer
@@ -51,7 +53,7 @@ def _start(
     process.set_up(device, config.precision)
     # A continued run must not replay the random numbers that it began with.
     seed = (config.seed + 1_000_003 * (checkpoint["iteration"] if checkpoint else 0)) % 2**32
-    build.seed_everything(seed)
+    seed_everything(seed)
     env = tasks.make_env(
         config.task,
         num_envs=config.num_envs,
@@ -60,7 +62,7 @@ def _start(
         compile_step=config.compile,
         headless=config.headless,
     )
-    stack.callback(env.close, raise_if_closed=False)
+    stack.callback(hooks.close, env)
     specs = tasks.read_specs(config.task, env)
     trainer = build.build_trainer(config, env, build.build_model(config, specs).to(device))
     if checkpoint is not None:
@@ -84,6 +86,7 @@ def _run(trainer: Trainer, config: TrainConfig, folder: RunFolder) -> None:
         *(config.algo.name, config.task.id or config.task.factory),
         *(config.num_envs, config.num_blocks, collector.device, folder.path),
     )
+    logger.info("The policy reads %s.", trainer.model.specs.sizes()["observation"])
     if config.compile:
         logger.info("The first iteration compiles, which can take a minute or two.")
     with (

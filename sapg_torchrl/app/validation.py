@@ -31,6 +31,11 @@ def check_combinations(config: TrainConfig, named: set[str]) -> None:
     idle = [
         (model.rnn is None, "model.rnn is unset", {"model.rnn_units", "algo.sequence_length"}),
         (algo.aggregation == "none", "algo.aggregation=none", _BORROWING),
+        (
+            not model.normalize_observation,
+            "model.normalize_observation=false",
+            {"model.observation_clip"},
+        ),
         (algo.target_kl is None, "algo.target_kl=null", {"algo.max_lr"}),
         (
             config.num_blocks == 1,

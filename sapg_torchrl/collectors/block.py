@@ -129,6 +129,8 @@ class BlockCollector(BaseCollector):
     def reset(self) -> None:
         """Start new episodes in all envs. The ones cut short are not counted."""
         self._env_input = self.env.reset()
+        # An env need not name its device.
+        self._env_device = self.env.device or next(iter(self._env_input.values(True, True))).device
         self._reset_keys = list(self._env_input.keys(True, True))
         self._step_keys = [*self._observed, *self.env.reward_keys, *self.env.done_keys]
         restart = torch.ones_like(self.policy_id, dtype=torch.bool).unsqueeze(1)
@@ -192,7 +194,7 @@ class BlockCollector(BaseCollector):
 
     def _step(self) -> Entries:
         row, action = self._act(self._inputs)
-        self._env_input.set(self._action_key, action.to(self.env.device or "cpu"))
+        self._env_input.set(self._action_key, action.to(self._env_device))
         self.on_phase_end("policy")
         outcome, self._env_input = _step_and_maybe_reset(self.env, self._env_input)
         self.on_phase_end("env")
@@ -218,7 +220,7 @@ class BlockCollector(BaseCollector):
         valid, lost = outcome.get(keys.VALID, ~never), outcome.get(keys.FINAL_LOST, never)
         outcome = {keys.IS_INIT: never, **outcome, keys.POLICY_ID: self.policy_id}
         for key in self._observed:
-            if key in outcome and outcome[key].is_floating_point():
+            if key in outcome and key in row and outcome[key].is_floating_point():
                 missing = done & ~finite_rows([outcome[key]])
                 outcome[key] = where_rows(missing, row[key], outcome[key])
                 lost = lost | missing

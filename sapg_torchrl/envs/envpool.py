@@ -61,7 +61,13 @@ class EnvPoolEnv(SimulatorEnv):
             kwargs.get("batch_size", num_envs) in (0, num_envs),
             "EnvPool's asynchronous mode is not supported: leave batch_size unset.",
         )
-        spec = envpool.make_spec(env_id, **kwargs)
+        try:
+            spec = envpool.make_spec(env_id, **kwargs)
+        except (TypeError, ValueError) as error:
+            wanted = {name: getattr(envpool.make_spec(env_id).config, name) for name in kwargs}
+            raise UsageError(
+                f"{env_id} refuses {kwargs}. Give values of the kind of its defaults: {wanted}."
+            ) from error
         observed = spaces.observation_spec(spec.gymnasium_observation_space)[keys.OBSERVATION]
         entries = [name for name in _SUCCESS_ENTRIES if f"info:{name}" in spec.state_array_spec]
         super().__init__(

@@ -106,8 +106,8 @@ def _make(gymnasium: Any, env_id: str, num_envs: int, kwargs: dict[str, Any]) ->
         return gymnasium.make_vec(env_id, num_envs, **kwargs)
     except (gymnasium.error.Error, ImportError) as error:
         raise UsageError(f"Gymnasium cannot make {env_id!r}: {error}") from error
-    except TypeError as error:
-        if "keyword argument" not in str(error):
+    except (KeyError, TypeError, ValueError) as error:
+        if not kwargs:
             raise
         cause = str(error).partition(" was raised from")[0]
-        raise UsageError(f"{env_id} refuses its options {list(kwargs)}: {cause}") from error
+        raise UsageError(f"{env_id} refuses its options {kwargs}: {cause}") from error

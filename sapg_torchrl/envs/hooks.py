@@ -1,33 +1,65 @@
 """Optional methods that any env may have. `SimulatorEnv` documents them."""
 
+import inspect
 from collections.abc import Mapping
+from typing import Any
 
-from torchrl.envs import EnvBase
+import torch
+from torchrl.envs import EnvBase, TransformedEnv
+
+from sapg_torchrl.errors import require
+
+
+def optional(env: EnvBase, name: str) -> Any:
+    """Return an attribute that the env, or the one under its transforms, defines. Else None."""
+    # getattr would not do: SerialEnv and ParallelEnv answer to any name, by asking their workers.
+    if inspect.getattr_static(env, name, None) is not None:
+        return getattr(env, name)
+    return optional(env.base_env, name) if isinstance(env, TransformedEnv) else None
+
+
+def scalars(env: EnvBase, method: str) -> dict[str, float]:
+    """Return the env's "metrics" or "curriculum" as Python floats. An array gives its mean."""
+    hook = optional(env, method)
+    figures = hook() if callable(hook) else {}
+    return {
+        name: torch.as_tensor(x, dtype=torch.float64).mean().item() for name, x in figures.items()
+    }
 
 
 def curriculum(env: EnvBase) -> dict[str, float]:
-    """Return the env's difficulty as Python floats, which any checkpoint loader accepts."""
-    return _scalars(env, "curriculum")
+    """Return the env's difficulty."""
+    state = scalars(env, "curriculum")
+    require(
+        not state or optional(env, "set_curriculum") is not None,
+        f"{type(env).__name__} has a curriculum method. Add set_curriculum, which restores it.",
+    )
+    return state
+
+
+def env_metrics(env: EnvBase) -> dict[str, float]:
+    """Return the env's own figures and its difficulty, named as in the log."""
+    groups = {"env": scalars(env, "metrics"), "curriculum": curriculum(env)}
+    return {f"{group}/{name}": x for group, named in groups.items() for name, x in named.items()}
 
 
 def set_curriculum(env: EnvBase, state: Mapping[str, float]) -> None:
     """Restore the env's difficulty, if one was saved."""
     if state:
-        env.set_curriculum(state)
+        hook = optional(env, "set_curriculum")
+        require(hook is not None, "The checkpoint has a curriculum, and this env cannot take one.")
+        hook(state)
 
 
 def freeze_curriculum(env: EnvBase) -> None:
     """Stop the env's difficulty from changing, if it has a way to."""
-    if hasattr(env, "freeze_curriculum"):
-        env.freeze_curriculum()
+    if hook := optional(env, "freeze_curriculum"):
+        hook()
 
 
-def env_metrics(env: EnvBase) -> dict[str, float]:
-    """Return the env's own figures and its difficulty, named as in the log."""
-    groups = {"env": _scalars(env, "metrics"), "curriculum": curriculum(env)}
-    return {f"{group}/{name}": x for group, named in groups.items() for name, x in named.items()}
-
-
-def _scalars(env: EnvBase, method: str) -> dict[str, float]:
-    hook = getattr(env, method, None)
-    return {name: float(value) for name, value in hook().items()} if callable(hook) else {}
+def close(env: EnvBase) -> None:
+    """Close an env whether or not it is open, also if its `close` lacks TorchRL's keyword."""
+    if "raise_if_closed" in inspect.signature(env.close).parameters:
+        env.close(raise_if_closed=False)
+    else:
+        env.close()

@@ -106,6 +106,12 @@ class ActorCritic(TensorDictModuleBase):
             "state_value",
             *[("next", key) for key in states],
         ]
+        for key in observed:
+            require(
+                key not in self.out_keys,
+                f"The policy writes {key!r}, which would overwrite the observation of that name. "
+                "Rename the observation.",
+            )
 
     @classmethod
     def from_env(cls, env: EnvBase, **options: Any) -> "ActorCritic":

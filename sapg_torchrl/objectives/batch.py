@@ -1,5 +1,6 @@
 """From a rollout to the batch that the loss reads: own rows, borrowed rows, and their targets."""
 
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -103,6 +104,12 @@ class BatchMaker:
             if self.form.critic_steps is not None:
                 target = targets.n_step_return(steps, self.gamma, self.form.critic_steps)
             data[names.value_target] = target
+        elif replay.state_keys:
+            warnings.warn(
+                "The rollout's own advantages are kept, but TorchRL's GAE evaluates a recurrent "
+                "critic wrongly at episode starts. Leave them to SAPGLoss.prepare.",
+                stacklevel=1,
+            )
         return data
 
     def _borrowed(
@@ -122,10 +129,15 @@ class BatchMaker:
     ) -> targets.Transitions:
         done = data["next", names.done]
         terminated = data.get(("next", names.terminated), done) if self.bootstrap_timeouts else done
+        # An env with no "truncated" flag seldom times out, so it is worth looking before the pass
+        # over final observations. TorchRL reads such an env's flags on every step anyway.
+        times_out = self.bootstrap_timeouts and (
+            ("next", "truncated") in data.keys(True) or bool((done & ~terminated).any())
+        )
         return targets.Transitions.masked(
             reward=data["next", names.reward].float() * self.reward_scale,
             value=data[names.value],
-            next_value=replay.next_values(data, at_episode_ends=self.bootstrap_timeouts),
+            next_value=replay.next_values(data, at_episode_ends=times_out),
             terminated=terminated,
             done=done,
             valid=valid_rows(data, [keys.MASK]).unsqueeze(-1),

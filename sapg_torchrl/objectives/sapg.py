@@ -15,6 +15,7 @@ from sapg_torchrl import keys
 from sapg_torchrl.actions import ActionBounds
 from sapg_torchrl.blocks import Blocks, membership
 from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.modules import ActorCritic
 from sapg_torchrl.modules.kernels import by_policy
 from sapg_torchrl.objectives import terms
 from sapg_torchrl.objectives.aggregation import Aggregation, LeaderFollower
@@ -132,6 +133,8 @@ class SAPGLoss(LossModule):
             action_spec = _action_spec(actor_network)
         self.bounds = ActionBounds(action_spec).to(device)
         self._checked_envs: int | None = None
+        if isinstance(actor_network, ActorCritic):
+            self.set_keys(action=actor_network.specs.action_key)
 
     @property
     def functional(self) -> bool:

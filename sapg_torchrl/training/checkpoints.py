@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from sapg_torchrl import __version__
 from sapg_torchrl.errors import UsageError, require
@@ -16,12 +17,12 @@ FORMAT_VERSION = 1
 
 
 def save_checkpoint(path: Path, contents: dict[str, Any]) -> None:
-    """Write tensors and plain values, so that `path` is either whole or absent."""
+    """Write plain values and tensors, on the CPU, so that `path` is either whole or absent."""
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
     partial = path.with_suffix(".partial")
     try:
         with partial.open("wb") as file:
-            torch.save(header | contents, file)
+            torch.save(tree_map_only(torch.Tensor, torch.Tensor.cpu, header | contents), file)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

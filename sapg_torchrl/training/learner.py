@@ -63,6 +63,8 @@ class Learner:
         device = self._parameters[0].device
         self.lr = torch.tensor(float(lr), device=device)
         self.optimizer = torch.optim.Adam(self._parameters, fused=True, capturable=self.lr.is_cuda)
+        # Adam's advice against capturable outside a graph does not apply to the warm-up steps.
+        self.optimizer._warned_capturable_if_run_uncaptured = True
         self.optimizer.param_groups[0]["lr"] = self.lr
         self._differentiate = maybe_compile(
             self._differentiate_eagerly, device, enabled=compile_update, with_gradients=True

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.envs.hooks import curriculum, env_metrics, set_curriculum
+from sapg_torchrl.errors import UsageError
 from sapg_torchrl.modules import ActorCritic
 from sapg_torchrl.stopwatch import Stopwatch
 from sapg_torchrl.training.learner import Learner
@@ -42,6 +43,9 @@ class Trainer:
     def __init__(self, model: ActorCritic, collector: BlockCollector, learner: Learner) -> None:
         self.model, self.collector, self.learner = model, collector, learner
         self.iteration, self.seconds = 0, 0.0
+        # Kept here, so that a checkpoint can be written after the simulator has died.
+        self._curriculum = curriculum(collector.env)
+        self._env_failure: UsageError | None = None
         self._stopwatch = Stopwatch(collector.device)
         collector.on_phase_end = self._stopwatch.mark
         self._unannounced = set(_BOOTSTRAPS if learner.loss.batch_maker.bootstrap_timeouts else ())
@@ -52,12 +56,14 @@ class Trainer:
 
     def step(self) -> Metrics:
         """Run one iteration."""
+        if self._env_failure is not None:
+            raise self._env_failure
         start = time.perf_counter()
         figures = self._work()
         values = torch.stack(list(figures.values())).tolist()
         # Seven digits are all that float32 has: 0.001 is logged as such, not as 0.00100000005.
         measured: Metrics = {k: float(f"{x:.7g}") for k, x in zip(figures, values, strict=True)}
-        measured |= self._episode_metrics() | env_metrics(self.collector.env)
+        measured |= self._episode_metrics() | self._env_metrics()
         measured |= {f"time/{phase}": x for phase, x in self._stopwatch.read().items()}
         self._announce_bootstraps()
 
@@ -95,7 +101,7 @@ class Trainer:
             "model": self.model.state_dict(),
             "learner": self.learner.state_dict(),
             "collector": dict(self.collector.state_dict()),
-            "curriculum": curriculum(self.collector.env),
+            "curriculum": self._curriculum,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -105,6 +111,16 @@ class Trainer:
         self.learner.load_state_dict(state["learner"])
         self.collector.load_state_dict(state["collector"])
         set_curriculum(self.collector.env, state["curriculum"])
+        self._curriculum = state["curriculum"]
+
+    def _env_metrics(self) -> dict[str, float]:
+        try:
+            self._curriculum = curriculum(self.collector.env)
+            return env_metrics(self.collector.env)
+        except UsageError as error:
+            # The simulator died during the update, which still counts. The next step reports it.
+            self._env_failure = error
+            return {}
 
     def _episode_metrics(self) -> Metrics:
         policies = self.collector.episodes.summary()

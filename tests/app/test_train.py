@@ -146,22 +146,33 @@ def test_no_run_overwrites_another(sapg):
 
 
 class Levels(Countdown):
+    """Gets one level harder with each step, unless it is frozen."""
+
+    rise = 1
+
+    def _advance(self, action):
+        self.level += self.rise
+        return super()._advance(action)
+
     def metrics(self):
         return {"height": np.float32(0.5)}
 
     def curriculum(self):
-        return {"level": np.float64(self.level + 1)}
+        return {"level": np.float64(self.level)}
 
     def set_curriculum(self, state):
         self.level = state["level"]
+
+    def freeze_curriculum(self):
+        self.rise = 0
 
 
 def test_an_envs_figures_are_logged_and_its_curriculum_is_restored(sapg):
     sapg("train", *TINY, f"task.factory={__name__}.Levels", "max_frames=48", "run_dir=run")
     sapg("train", "run_dir=run", "max_frames=96")
     logged = [(row["env/height"], row["curriculum/level"]) for row in read_metrics("run")]
-    assert logged == [(0.5, 1), (0.5, 2)]
-    assert sapg.play("checkpoint=run")["curriculum/level"] == 2
+    assert logged == [(0.5, 4), (0.5, 8)]
+    assert sapg.play("checkpoint=run")["curriculum/level"] == 8
 
 
 def test_tensorboard(sapg):
@@ -211,8 +222,19 @@ class Breaks(Countdown):
         return super()._advance(action)
 
 
-def test_a_failing_simulator_costs_only_the_iteration_under_way(sapg):
-    arguments = ("train", *TINY, f"task.factory={__name__}.Breaks", "run_dir=run")
+class BreaksDuringTheUpdate(Countdown):
+    def metrics(self):
+        if self.episode == 2:
+            raise UsageError("The simulator has stopped.")
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("env", "workers"), [("Breaks", 0), ("Breaks", 1), ("BreaksDuringTheUpdate", 0)]
+)
+def test_a_failing_simulator_costs_only_the_iteration_under_way(sapg, env, workers):
+    task = (f"task.factory={__name__}.{env}", f"task.workers={workers}")
+    arguments = ("train", *TINY, *task, "run_dir=run")
     assert "has stopped" in sapg.refused(*arguments)
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["00000002.pt"]
     sapg(*arguments, "max_frames=144")

@@ -9,16 +9,18 @@ from torch._dynamo.utils import counters
 from sapg_torchrl import compilation
 from sapg_torchrl.app import build, tasks
 from sapg_torchrl.app.parsing import compose
+from sapg_torchrl.envs.seeding import seed_everything
 from tests.support import TINY
 
 
 def untimed(row):
-    return {key: x for key, x in row.items() if not key.startswith(("fps", "seconds", "time/"))}
+    timed = ("fps", "seconds", "time/")
+    return {key: x for key, x in row.items() if x is not None and not key.startswith(timed)}
 
 
 def trained(overrides, compiled, iterations=3):
     config = compose([*TINY, "algo.horizon=2", *overrides, f"compile={compiled}"])
-    build.seed_everything(0)
+    seed_everything(0)
     env = tasks.make_env(config.task, num_envs=config.num_envs, device="cpu", seed=0)
     model = build.build_model(config, tasks.read_specs(config.task, env))
     trainer = build.build_trainer(config, env, model)

@@ -185,14 +185,23 @@ def _close(env: EnvBase, earlier: set[str]) -> Iterator[str]:
 
 
 def _running() -> set[str]:
-    """Return the threads that would delay exit and, where /proc lists them, the live children."""
+    """Return the threads that would delay exit and, where /proc lists them, live descendants."""
     found = {f"thread {thread.name}" for thread in threading.enumerate() if not thread.daemon}
+    children: dict[str, list[Path]] = {}
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             state, parent = (process / "stat").read_text().rpartition(")")[2].split()[:2]
-            if int(parent) == os.getpid() and state != "Z":
-                # multiprocessing keeps these two for as long as the interpreter lives.
-                command = (process / "cmdline").read_bytes()
-                if b"resource_tracker" not in command and b"forkserver" not in command:
-                    found.add(f"process {process.name}")
+            if state != "Z":
+                children.setdefault(parent, []).append(process)
+    own = children.get(str(os.getpid()), [])
+    family = list(own)
+    for process in family:
+        family += children.get(process.name, [])
+        with contextlib.suppress(OSError):
+            command = (process / "cmdline").read_bytes()
+            # multiprocessing keeps these two for as long as the interpreter lives.
+            if not (
+                process in own and (b"resource_tracker" in command or b"forkserver" in command)
+            ):
+                found.add(f"process {process.name}")
     return found

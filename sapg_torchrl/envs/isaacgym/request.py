@@ -26,7 +26,7 @@ _SET_ELSEWHERE = {
     "sim_device": "task.kwargs.sim_device",
     "task": "task.id",
     "task.env.numEnvs": "num_envs",
-    "task.env.subtask": "task.id, as in task.id=AllegroKukaThrow,",
+    "task.env.subtask": "a preset, as in task=AllegroKukaThrow,",
 }
 
 

@@ -69,6 +69,8 @@ class ProcessPool:
 
 def _serve(pipe: connection.Connection, environment: dict[str, str]) -> None:
     _end_with_parent()
+    # The parent ends it as a daemon, but a daemon may not start the processes that an env can need.
+    multiprocessing.current_process().daemon = False
     # Ctrl-C reaches the whole process group, and is the trainer's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The fork server's variables are as old as the first pool.

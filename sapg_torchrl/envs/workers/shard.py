@@ -1,7 +1,6 @@
 """What a worker holds: its share of the envs, behind calls that take and return plain arrays."""
 
 import pickle
-import random
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
@@ -14,6 +13,7 @@ from torchrl.data import Composite, NonTensor, TensorSpec
 
 from sapg_torchrl import keys
 from sapg_torchrl.envs import hooks
+from sapg_torchrl.envs.seeding import seed_everything
 from sapg_torchrl.envs.simulator import ResetStyle
 from sapg_torchrl.errors import UsageError, require
 from sapg_torchrl.rows import where_rows
@@ -89,7 +89,7 @@ class Shard:
         sys.path.extend(path for path in paths if path not in sys.path)
         # The workers themselves fill the cores.
         torch.set_num_threads(1)
-        _seed_globals(seed)
+        seed_everything(seed)
         env = pickle.loads(factory)(num_envs=num_envs, device=torch.device("cpu"), seed=seed)
         check_layout(env)
         self.env = env
@@ -97,6 +97,12 @@ class Shard:
             env.batch_size[0] == num_envs,
             f"A worker asked for {num_envs} envs and was given {env.batch_size[0]}. "
             "Pass num_envs on to the env's batch size.",
+        )
+        style = hooks.optional(env, "reset_style")
+        require(
+            keys.VALID not in env.observation_spec.keys() or style is not None,  # noqa: SIM118
+            f'Workers cannot carry the "{keys.VALID}" flags of a plain EnvBase. Subclass '
+            "SimulatorEnv, or set task.workers=0.",
         )
         observed = {
             key: spec[0]
@@ -107,14 +113,14 @@ class Shard:
         self.layout = Layout(
             Composite(observed),
             env.full_action_spec[env.action_key][0],
-            getattr(env, "reset_style", ResetStyle.SAME_STEP),
+            style or ResetStyle.SAME_STEP,
             keys.SUCCESSES in env.observation_spec.keys(),  # noqa: SIM118
         )
         return self.layout
 
     def set_seed(self, seed: int) -> None:
         """Seed the env and the global generators."""
-        _seed_globals(seed)
+        seed_everything(seed)
         self.env.set_seed(seed)
 
     def restart(self) -> Arrays:
@@ -149,8 +155,7 @@ class Shard:
 
     def scalars(self, hook: str) -> dict[str, float]:
         """Return the env's `metrics` or its `curriculum`, if it has them."""
-        method = getattr(self.env, hook, None)
-        return {name: float(x) for name, x in method().items()} if callable(method) else {}
+        return hooks.scalars(self.env, hook)
 
     def set_curriculum(self, state: Mapping[str, float]) -> None:
         """Restore the env's difficulty."""
@@ -162,23 +167,20 @@ class Shard:
 
     def render(self) -> np.ndarray:
         """Return a picture of the first env."""
-        require(hasattr(self.env, "render"), f"{type(self.env).__name__} cannot draw itself.")
+        require(
+            hooks.optional(self.env, "render") is not None,
+            f"{type(self.env).__name__} cannot draw itself.",
+        )
         return self.env.render()
 
     def render_fps(self) -> float:
         """Return the steps a second at which pictures play in real time."""
-        return getattr(self.env, "render_fps", 30.0)
+        return hooks.optional(self.env, "render_fps") or 30.0
 
     def close(self) -> None:
         """Close the env, if there is one."""
         if self.env is not None:
-            self.env.close(raise_if_closed=False)
+            hooks.close(self.env)
 
     def _observation(self, tensordict: TensorDictBase) -> Arrays:
         return {key: tensordict[key].numpy() for key in self.observed}
-
-
-def _seed_globals(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
