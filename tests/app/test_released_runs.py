@@ -1,0 +1,20 @@
+"""Run folders that released versions wrote. Never write them again: add a new one."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sapg_torchrl.training.checkpoints import FORMAT_VERSION
+from tests.support import read_metrics
+
+# By format version, the return that `sapg play` printed in the release that wrote the run.
+RETURNS = {1: -2.71848}
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_it_plays_as_it_did_and_continues(sapg, version):
+    shutil.copytree(Path(__file__).parent / f"released/v{version}", "run")
+    assert sapg.play("checkpoint=run")["return"] == pytest.approx(RETURNS[version], abs=1e-4)
+    sapg("train", "run_dir=run", "max_frames=72")
+    assert [row["iteration"] for row in read_metrics("run")] == [1, 2, 3]
