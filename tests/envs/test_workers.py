@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from sapg_torchrl.envs import GymnasiumEnv
-from sapg_torchrl.envs.conformance import check_adapter
+from sapg_torchrl.envs.conformance import ConformanceError, check_adapter
 from sapg_torchrl.envs.workers import WorkerEnv, WorkerError
 from sapg_torchrl.errors import UsageError
 from tests.envs.worker_envs import Rendezvous, Reporter, alive, eventually, pids
@@ -156,3 +156,20 @@ def test_bad_input_is_named(sapg, arguments, message):
 def test_a_factory_that_ignores_num_envs_is_refused():
     with pytest.raises(UsageError, match="asked for 2 envs and was given 6"):
         WorkerEnv(lambda **_: Walk(), num_envs=4, workers=2)
+
+
+def test_the_suite_notices_a_worker_that_is_left_running():
+    pools = []
+
+    class Leaky(WorkerEnv):
+        def close(self, *, raise_if_closed=True):
+            pools.append(self.pool)
+            self.is_closed = True
+
+    make = partial(Leaky, partial(GymnasiumEnv, "CartPole-v1", max_episode_steps=16), workers=1)
+    try:
+        with pytest.raises(ConformanceError, match="clean shutdown: still running"):
+            check_adapter(make, time_limit=16)
+    finally:
+        for pool in pools:
+            pool.close()

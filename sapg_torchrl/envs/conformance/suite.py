@@ -185,7 +185,7 @@ def _close(env: EnvBase, earlier: set[str]) -> Iterator[str]:
 
 
 def _running() -> set[str]:
-    """Return the threads that would delay exit and, where /proc lists them, live descendants."""
+    """Return the threads that would delay exit and, where /proc lists them, the live children."""
     found = {f"thread {thread.name}" for thread in threading.enumerate() if not thread.daemon}
     children: dict[str, list[Path]] = {}
     for process in Path("/proc").glob("[0-9]*"):
@@ -193,15 +193,13 @@ def _running() -> set[str]:
             state, parent = (process / "stat").read_text().rpartition(")")[2].split()[:2]
             if state != "Z":
                 children.setdefault(parent, []).append(process)
-    own = children.get(str(os.getpid()), [])
-    family = list(own)
-    for process in family:
-        family += children.get(process.name, [])
+    for child in children.get(str(os.getpid()), []):
         with contextlib.suppress(OSError):
-            command = (process / "cmdline").read_bytes()
-            # multiprocessing keeps these two for as long as the interpreter lives.
-            if not (
-                process in own and (b"resource_tracker" in command or b"forkserver" in command)
-            ):
-                found.add(f"process {process.name}")
+            command = (child / "cmdline").read_bytes()
+            # multiprocessing keeps these two for as long as the interpreter lives. The fork
+            # server's children are this process's own in all but name.
+            if b"resource_tracker" in command or b"forkserver" in command:
+                found |= {f"process {forked.name}" for forked in children.get(child.name, [])}
+            else:
+                found.add(f"process {child.name}")
     return found
