@@ -31,7 +31,7 @@ def _networks(size: Workload) -> tuple[ProbabilisticActor, ValueOperator]:
         names = {"in_key": "observation", "out_key": "features"}
         normed = nn.Sequential(nn.LayerNorm(size.lstm), mlp)
         stages = [
-            LSTMModule(size.observations, size.lstm, recurrent_backend="auto", **names),
+            LSTMModule(size.observations, size.lstm, **names),
             TensorDictModule(normed, ["features"], ["features"]),
         ]
     head = nn.Sequential(
