@@ -166,7 +166,7 @@ def test_a_sim_that_cannot_be_created():
         ("Ant", {"num_envs": 0}, "at least 1"),
         ("Ant", {"sim_device": "gpu"}, "cpu, cuda or cuda:N"),
         ("Ant", {"step_timeout": 0}, "positive number of seconds"),
-        ("AllegroKuka", {"env": {"subtask": "throw"}}, "task.id=AllegroKukaThrow"),
+        ("AllegroKuka", {"env": {"subtask": "throw"}}, "task=AllegroKukaThrow"),
         ("AllegroKukaThrow", {"overrides": ["task/env=regrasping"]}, "already chooses"),
     ],
 )
