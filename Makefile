@@ -22,7 +22,7 @@ benchmark: .venv-benchmarks/.installed
 	.venv-benchmarks/bin/python -m benchmarks $(ARGS)
 
 .venv/.core: PACKAGES = -e .
-.venv/.dev: PACKAGES = -e ".[dev,envpool,gymnasium,tensorboard,wandb]"
+.venv/.dev: PACKAGES = -e ".[dev,envpool,gymnasium,onnx,submitit,tensorboard,wandb]"
 .venv-benchmarks/.installed: PACKAGES = -e ".[benchmarks,envpool]"
 .venv-simulators/.installed: PACKAGES = -e ".[brax,gymnasium,mjlab,ray]" psutil pytest
 

@@ -27,6 +27,14 @@ FINAL_LOST = "final_observation_lost"
 SUCCESSES = "successes"
 """float `[..., 1]` under "next": goals reached so far in the episode, read when it ends."""
 
+BORROWED = "borrowed"
+"""bool, no trailing dimension: in a prepared batch, another policy collected the row."""
+
+
+def dotted(key: NestedKey) -> str:
+    """Return a key as the command line writes it, with dots between the levels."""
+    return key if isinstance(key, str) else ".".join(key)
+
 
 def carried(out_keys: Iterable[NestedKey]) -> list[NestedKey]:
     """Return the recurrent state among a policy's outputs: each `key` of a `("next", key)`."""

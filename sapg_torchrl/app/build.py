@@ -11,6 +11,7 @@ from sapg_torchrl.errors import UsageError, require
 from sapg_torchrl.modules import ActorCritic
 from sapg_torchrl.objectives import Aggregation, LeaderFollower, NoBorrowing, SAPGLoss, Symmetric
 from sapg_torchrl.objectives.forms import FORMS
+from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import AdaptiveRate, Learner, Trainer
 
@@ -18,8 +19,8 @@ from sapg_torchrl.training import AdaptiveRate, Learner, Trainer
 _LONGEST_DEFAULT_SEQUENCE = 16
 
 
-def build_device(name: str) -> torch.device:
-    """Return the device, with its index. "auto" is the GPU if there is one."""
+def build_device(name: str, local_rank: int = 0) -> torch.device:
+    """Return the device, with its index. "auto" is the GPU if there is one, a rank its own."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -34,7 +35,9 @@ def build_device(name: str) -> torch.device:
         f"device={name}, but PyTorch sees {torch.cuda.device_count()} GPUs. Use device=cpu, or "
         "check the driver and that PyTorch is a CUDA build.",
     )
-    return torch.device("cuda", device.index or 0)
+    # A scheduler may show each rank its own GPU alone.
+    own = local_rank % torch.cuda.device_count()
+    return torch.device("cuda", own if device.index is None else device.index)
 
 
 def build_model(config: TrainConfig, specs: EnvSpecs) -> ActorCritic:
@@ -47,7 +50,9 @@ def build_model(config: TrainConfig, specs: EnvSpecs) -> ActorCritic:
     )
 
 
-def build_trainer(config: TrainConfig, env: EnvBase, model: ActorCritic) -> Trainer:
+def build_trainer(
+    config: TrainConfig, env: EnvBase, model: ActorCritic, ranks: Ranks = ALONE
+) -> Trainer:
     """Return the trainer of `model` on `env`."""
     algo = config.algo
     collector = BlockCollector(
@@ -58,6 +63,7 @@ def build_trainer(config: TrainConfig, env: EnvBase, model: ActorCritic) -> Trai
         compile_step=config.compile,
         cuda_graphs=config.cuda_graphs,
         return_same_td=True,
+        ranks=ranks,
     )
     learner = Learner(
         _loss(algo, model),
@@ -68,6 +74,7 @@ def build_trainer(config: TrainConfig, env: EnvBase, model: ActorCritic) -> Trai
         max_grad_norm=algo.max_grad_norm,
         compile_update=config.compile,
         cuda_graphs=config.cuda_graphs,
+        ranks=ranks,
     )
     return Trainer(model, collector, learner)
 

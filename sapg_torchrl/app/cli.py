@@ -1,18 +1,21 @@
 """The `sapg` command. PyTorch is imported only once the arguments have been read."""
 
+import contextlib
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from sapg_torchrl import __version__
 from sapg_torchrl.app.parsing import key_of, run_with_hydra
 from sapg_torchrl.app.schema import TrainConfig
+from sapg_torchrl.app.signals import Stopped
 from sapg_torchrl.errors import exit_on_usage_error, require, suggest
 
 USAGE = """usage: sapg COMMAND [key=value ...]
 
   train   Train a policy, or continue the run in run_dir
   play    Evaluate a checkpoint
+  export  Write a checkpoint's policy as ONNX
   doctor  Check the device, the compiler and the simulators
 
 sapg COMMAND --help lists a command's options."""
@@ -21,7 +24,9 @@ sapg COMMAND --help lists a command's options."""
 def _train_job(config: TrainConfig, named: set[str]) -> None:
     from sapg_torchrl.app.train import train
 
-    train(config, named)
+    # Submitit calls this in a new process, where main has not run.
+    with _as_command():
+        train(config, named)
 
 
 def _train(arguments: Sequence[str]) -> None:
@@ -41,6 +46,12 @@ def _play(arguments: Sequence[str]) -> None:
     play(arguments)
 
 
+def _export(arguments: Sequence[str]) -> None:
+    from sapg_torchrl.app.export import export
+
+    export(arguments)
+
+
 def _doctor(arguments: Sequence[str]) -> None:
     from sapg_torchrl.app.doctor import doctor
 
@@ -50,6 +61,7 @@ def _doctor(arguments: Sequence[str]) -> None:
 COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "train": _train,
     "play": _play,
+    "export": _export,
     "doctor": _doctor,
 }
 
@@ -60,17 +72,27 @@ def main(argv: Sequence[str] | None = None) -> None:
     if command in ("-h", "--help", "--version"):
         print(__version__ if command == "--version" else USAGE)
         return
-    logger, handler = logging.getLogger("sapg_torchrl"), logging.StreamHandler()
-    logger.handlers, logger.propagate = [handler], False
+    with _as_command(), exit_on_usage_error():
+        hint = suggest(command, COMMANDS)
+        require(command in COMMANDS, f"There is no command {command!r}.{hint}\n{USAGE}")
+        COMMANDS[command](arguments)
+
+
+@contextlib.contextmanager
+def _as_command() -> Iterator[None]:
+    """Log to stderr, and end on a signal with the status that a shell would give."""
+    logger = logging.getLogger("sapg_torchrl")
+    before = logger.handlers, logger.propagate, logger.level
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
     try:
-        with exit_on_usage_error():
-            hint = suggest(command, COMMANDS)
-            require(command in COMMANDS, f"There is no command {command!r}.{hint}\n{USAGE}")
-            COMMANDS[command](arguments)
+        yield
+    except Stopped as stop:
+        logger.info("%s", stop)
+        raise SystemExit(128 + stop.number) from None
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        logger.info("Interrupted.")
         raise SystemExit(130) from None
     finally:
-        logger.handlers, logger.propagate = [], True
-        logger.setLevel(logging.NOTSET)
+        logger.handlers, logger.propagate = before[:2]
+        logger.setLevel(before[2])

@@ -14,8 +14,9 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.errors import UsageError, import_extra
+from sapg_torchrl.files import write_whole
+from sapg_torchrl.training.monitor import Metrics
 from sapg_torchrl.training.run_folder import RunFolder
-from sapg_torchrl.training.trainer import Metrics
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +29,32 @@ def check_installed(config: TrainConfig) -> None:
         import_extra(config.logger, config.logger)
 
 
-@contextlib.contextmanager
-def progress_bar(frames: int, total: int) -> Iterator[Sink]:
+def progress_bar(frames: int, total: int) -> contextlib.AbstractContextManager[Sink]:
     """Show the leader's scores, the speed and the time left."""
+    return _expendable("The progress bar", _bar(frames, total))
+
+
+@contextlib.contextmanager
+def _expendable(name: str, opener: contextlib.AbstractContextManager[Sink]) -> Iterator[Sink]:
+    """Give up a sink that cannot write, as on a full disk, where it would end the run."""
+    with contextlib.ExitStack() as stack:
+        sinks = [stack.enter_context(opener)]
+
+        def log(metrics: Metrics) -> None:
+            try:
+                for sink in sinks:
+                    sink(metrics)
+            except OSError as error:
+                logger.warning("%s has stopped: %s. Training goes on.", name, error.strerror)
+                sinks.clear()
+                with contextlib.suppress(OSError):
+                    stack.close()
+
+        yield log
+
+
+@contextlib.contextmanager
+def _bar(frames: int, total: int) -> Iterator[Sink]:
     bar = tqdm(
         initial=frames,
         total=total,
@@ -67,7 +91,7 @@ def dashboard(config: TrainConfig, folder: RunFolder, frames: int) -> Iterator[S
         yield lambda metrics: None
         return
     opener = {"wandb": _wandb, "tensorboard": _tensorboard}[config.logger]
-    with opener(config, folder, frames) as log:
+    with _expendable(config.logger, opener(config, folder, frames)) as log:
         yield lambda metrics: log({name: x for name, x in metrics.items() if x is not None})
 
 
@@ -105,10 +129,21 @@ def _wandb(config: TrainConfig, folder: RunFolder, frames: int) -> Iterator[Sink
         raise UsageError(
             f"wandb did not start: {error}\nRun `wandb login`, or set wandb.mode=offline."
         ) from error
-    id_file.write_text(run.id)
+    write_whole(id_file, run.id.encode())
+    first_free = run.step
+
+    def log(metrics: Metrics) -> None:
+        iteration = int(metrics["iteration"] or 0)
+        video = folder.video_path(iteration)
+        filmed = "eval/return" in metrics and video.exists()
+        media = {"eval/video": wandb.Video(str(video), format="gif")} if filmed else {}
+        # wandb cannot take back what an earlier process logged after the checkpoint.
+        if iteration >= first_free:
+            run.log(metrics | media, step=iteration, commit=True)
+
     with run:
         run.define_metric("*", step_metric="frames")
-        yield run.log
+        yield log
 
 
 def _has_wandb_key() -> bool:

@@ -13,10 +13,12 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from sapg_torchrl.app.schema import TrainConfig, check_values, options
+from sapg_torchrl.app.sweeps import Sweep
 from sapg_torchrl.errors import UsageError, exit_on_usage_error, require, suggest
 
 Schema = TypeVar("Schema")
@@ -40,21 +42,21 @@ def run_with_hydra(job: Callable[[TrainConfig, set[str]], None], arguments: Sequ
 
     @hydra.main(config_path=str(config_dir()), config_name="config", version_base="1.3")
     def entry(config: DictConfig) -> None:
-        # Reported in here, or Hydra would add a heading of its own.
-        with exit_on_usage_error():
-            job(typed(TrainConfig, config), set(map(key_of, HydraConfig.get().overrides.task)))
+        # Reported in here, or Hydra would add a heading of its own. But a job of submitit's has
+        # to hand its error back to the process that launched it.
+        remote = "SUBMITIT_EXECUTOR" in os.environ and os.getpid() != launcher
+        with contextlib.nullcontext() if remote else exit_on_usage_error():
+            given, settings = typed(TrainConfig, config), HydraConfig.get()
+            if settings.mode is RunMode.MULTIRUN:
+                given.run_dir = sweep.run_dir(given, settings.overrides.task, settings.job.num)
+            job(given, set(map(key_of, settings.overrides.task)))
 
-    if {"-m", "--multirun"} & set(arguments):
-        require(
-            not any(re.fullmatch(r"run_dir=[^$,]*", word) for word in arguments),
-            "Each job of a sweep needs its own run_dir. "
-            "Drop it, or use 'run_dir=DIR/${hydra:job.num}'.",
-        )
     # Hydra reads sys.argv alone, and without this variable prints errors its own way.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     argv, sys.argv = sys.argv, ["sapg", *map(_for_hydra, arguments)]
     try:
         with _explained(TrainConfig):
+            sweep, launcher = Sweep(sys.argv[1:]), os.getpid()
             entry()
     finally:
         sys.argv = argv
@@ -87,6 +89,15 @@ def typed(schema: type[Schema], values: Any, overrides: Sequence[str] = ()) -> S
     return result
 
 
+def shows_help(command: str, schema: type, arguments: Sequence[str]) -> bool:
+    """Print the options of a command that reads a checkpoint, if they are asked for."""
+    asked = "--help" in arguments or "-h" in arguments
+    if asked:
+        defaults = OmegaConf.to_yaml(OmegaConf.structured(schema))
+        print(f"usage: sapg {command} checkpoint=PATH [key=value ...]\n\n{defaults}")
+    return asked
+
+
 def _for_hydra(argument: str) -> str:
     """Spare the user a + before the env's own options, and quotes around paths."""
     key, _, value = argument.partition("=")
@@ -94,7 +105,7 @@ def _for_hydra(argument: str) -> str:
         return f"++{argument}"
     # Commas are left to Hydra, which sweeps over them.
     plain = not re.search(r"""[^\w./-]""", value, re.ASCII) or re.search(r"""[,'"]""", value)
-    if key in ("run_dir", "checkpoint", "gif", "task.python") and not plain:
+    if key in ("run_dir", "checkpoint", "finetune", "gif", "out", "task.python") and not plain:
         return f"{key}='{value}'"
     return argument
 

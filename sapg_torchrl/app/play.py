@@ -7,20 +7,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from sapg_torchrl.app import build, tasks
 from sapg_torchrl.app.gif import GifRecorder
-from sapg_torchrl.app.parsing import compose, key_of, typed
+from sapg_torchrl.app.parsing import compose, key_of, shows_help, typed
 from sapg_torchrl.app.resume import saved_config
 from sapg_torchrl.app.schema import PlayConfig, TrainConfig
+from sapg_torchrl.deployment.policy import load_model
 from sapg_torchrl.envs.hooks import close, curriculum, freeze_curriculum, set_curriculum
 from sapg_torchrl.envs.seeding import seed_everything
 from sapg_torchrl.errors import require
-from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import evaluate
-from sapg_torchrl.training.checkpoints import load_checkpoint
-from sapg_torchrl.training.run_folder import find_checkpoint
+from sapg_torchrl.training.evaluation import summarize
+from sapg_torchrl.training.run_folder import open_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -36,14 +34,13 @@ _TRAINING_ONLY = {
     "precision",
     "num_blocks",
     "profile",
+    "keep_checkpoints",
 }
 
 
 def play(arguments: Sequence[str]) -> None:
     """Evaluate a checkpoint, and print the scores as one line of JSON."""
-    if "--help" in arguments or "-h" in arguments:
-        defaults = OmegaConf.to_yaml(OmegaConf.structured(PlayConfig))
-        print(f"usage: sapg play checkpoint=PATH [key=value ...]\n\n{defaults}")
+    if shows_help("play", PlayConfig, arguments):
         return
     presets = [word for word in arguments if key_of(word) == "task"]
     overrides = [word for word in arguments if key_of(word) not in {"task", *_TRAINING_ONLY}]
@@ -51,8 +48,8 @@ def play(arguments: Sequence[str]) -> None:
         "checkpoint" in map(key_of, overrides),
         "Name what to play: checkpoint=PATH, a .pt file or a run folder.",
     )
-    path = find_checkpoint(typed(PlayConfig, {"task": {"simulator": ""}}, overrides).checkpoint)
-    checkpoint = load_checkpoint(path)
+    location = typed(PlayConfig, {"task": {"simulator": ""}}, overrides).checkpoint
+    path, checkpoint = open_checkpoint(location)
     trained = saved_config(checkpoint["config"])
     for preset in presets:
         task = compose([preset]).task
@@ -61,10 +58,7 @@ def play(arguments: Sequence[str]) -> None:
             f"{preset} is not what {path} was trained on: {trained.task.id or trained.task.factory}"
             ". Drop it, as the checkpoint knows its task. task.id=ID plays it on another env.",
         )
-    # A few episodes need no workers, and a checkpoint must not choose a cluster to connect to.
-    # Physics runs on play's own device, as the training machine's GPU may not exist here.
-    kwargs = {name: x for name, x in trained.task.kwargs.items() if name != "sim_device"}
-    task = dataclasses.replace(trained.task, workers=0, ray_address=None, kwargs=kwargs)
+    task = tasks.for_playing(trained.task)
     config = typed(PlayConfig, {"task": dataclasses.asdict(task)}, overrides)
     require(
         0 <= config.policy < trained.num_blocks,
@@ -78,9 +72,7 @@ def _score(
 ) -> dict[str, object]:
     device = build.build_device(config.device)
     recorder = None if config.gif is None else GifRecorder(Path(config.gif), config.gif_seconds)
-    specs = EnvSpecs.from_dict(checkpoint["specs"])
-    model = build.build_model(dataclasses.replace(trained, precision="fp32"), specs)
-    model.load_state_dict(checkpoint["model"])
+    model = load_model(checkpoint)
 
     seed_everything(config.seed)
     env = tasks.make_env(
@@ -92,7 +84,7 @@ def _score(
         render=recorder is not None,
     )
     try:
-        tasks.check_specs(specs, tasks.read_specs(config.task, env))
+        tasks.check_specs(model.specs, tasks.read_specs(config.task, env))
         set_curriculum(env, checkpoint["curriculum"])
         freeze_curriculum(env)
         scores = evaluate(
@@ -110,9 +102,7 @@ def _score(
         recorder.save()
         logger.info("Wrote %s.", config.gif)
     return {
-        **{name: values.double().mean().item() for name, values in scores.items()},
-        **{f"{name}_std": values.std(correction=0).item() for name, values in scores.items()},
-        "episodes": config.episodes,
+        **summarize(scores),
         "policy": config.policy,
         **{f"curriculum/{name}": level for name, level in levels.items()},
     }

@@ -3,36 +3,43 @@
 import dataclasses
 import logging
 import os
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import yaml
 from omegaconf import OmegaConf
 
 from sapg_torchrl.app.parsing import typed
 from sapg_torchrl.app.schema import TrainConfig
+from sapg_torchrl.app.tasks import MACHINE_OPTIONS
 from sapg_torchrl.envs.isaacgym.remedies import PYTHON_VARIABLE
 from sapg_torchrl.errors import UsageError, require
-from sapg_torchrl.training.checkpoints import load_checkpoint
-from sapg_torchrl.training.run_folder import RunFolder, find_checkpoint
+from sapg_torchrl.training.run_folder import RunFolder, open_checkpoint
 
 logger = logging.getLogger(__name__)
 
-_FIXED = ("task.", "algo.", "model.", "num_blocks", "seed")
-# These say where and how patiently the task is run, not what it is.
-_FREE = (
-    *("task.python", "task.workers", "task.ray_address"),
-    *(
-        f"task.kwargs.{name}"
-        for name in ("sim_device", "start_timeout", "step_timeout", "verbose", "num_threads")
-    ),
+_FIXED = ("task.", "algo.", "model.", "num_blocks", "seed", "finetune", "reset_std")
+_NETWORK = tuple(
+    f"model.{name}" for name in ("mlp", "rnn", "vector_size", "separate_critic", "normalize_")
 )
 # These belong to the machine or the command at hand, so a saved value is never taken over.
 _NOT_INHERITED = ("device", "run_dir", "headless", "profile")
 
 
+class Start(NamedTuple):
+    """The config to train with, and a checkpoint to go on from or to take weights from."""
+
+    config: TrainConfig
+    resumed: dict[str, Any] | None = None
+    pretrained: dict[str, Any] | None = None
+
+
 def saved_config(values: Any) -> TrainConfig:
     """Return a run's stored config, as it applies on this machine."""
     config = typed(TrainConfig, values)
+    if "keep_checkpoints" not in values:
+        # Runs of format version 1 kept every checkpoint, and continuing one must delete none.
+        config.keep_checkpoints = None
     if config.task.python and os.environ.get(PYTHON_VARIABLE):
         logger.warning(
             "%s overrides the saved task.python=%s.", PYTHON_VARIABLE, config.task.python
@@ -41,22 +48,35 @@ def saved_config(values: Any) -> TrainConfig:
     return config
 
 
+def find_start(given: TrainConfig, named: set[str], folder: RunFolder | None) -> Start:
+    """Return what a command trains from. A folder's own checkpoint comes before any other."""
+    require(
+        given.checkpoint is None or given.finetune is None,
+        "checkpoint continues a run, and finetune starts a new one from its weights. Drop one.",
+    )
+    own = None if folder is None else _own_config(folder, given, named)
+    config = own or given
+    source = str(folder.path) if folder and folder.latest_checkpoint() else config.checkpoint
+    if source is not None:
+        path, checkpoint = open_checkpoint(source)
+        if own is None:
+            saved = saved_config(checkpoint["config"])
+            config = _continued(saved, given, named, f"the checkpoint {path}")
+        logger.info("Continuing from %s, after iteration %d.", path, checkpoint["iteration"])
+        return Start(config, resumed=checkpoint)
+    if config.finetune is not None:
+        path, checkpoint = open_checkpoint(config.finetune)
+        logger.info("Fine-tuning the weights and normalisers of %s.", path)
+        saved = saved_config(checkpoint["config"])
+        return Start(own or _finetuned(saved, given, named, path), pretrained=checkpoint)
+    return Start(config)
+
+
 def starting_point(
     given: TrainConfig, named: set[str], folder: RunFolder | None
 ) -> tuple[TrainConfig, dict[str, Any] | None]:
     """Return the config to train with, and the checkpoint to go on from, if any."""
-    own = None if folder is None else _own_config(folder, given, named)
-    config, path = own or given, None if folder is None else folder.latest_checkpoint()
-    if path is None and config.checkpoint is not None:
-        path = find_checkpoint(config.checkpoint)
-    if path is None:
-        return config, None
-    checkpoint = load_checkpoint(path)
-    if own is None:
-        saved = saved_config(checkpoint["config"])
-        config = _continued(saved, given, named, f"the checkpoint {path}")
-    logger.info("Continuing from %s, after iteration %d.", path, checkpoint["iteration"])
-    return config, checkpoint
+    return find_start(given, named, folder)[:2]
 
 
 def _own_config(folder: RunFolder, given: TrainConfig, named: set[str]) -> TrainConfig | None:
@@ -94,23 +114,39 @@ def _folder_config(folder: RunFolder) -> TrainConfig | None:
 
 def _continued(saved: TrainConfig, given: TrainConfig, named: set[str], source: str) -> TrainConfig:
     """Return the saved config with the options that the user named, if they may change."""
-    old = _flat(dataclasses.asdict(saved))
+    remedy = "Drop them to continue it. finetune=PATH starts a new run from its weights."
+    return _changed(saved, given, named, _FIXED, f"{source}: {{}}.\n{remedy}")
+
+
+def _finetuned(saved: TrainConfig, given: TrainConfig, named: set[str], path: Path) -> TrainConfig:
+    """Return the saved config, or a named task's preset, with the saved network in either case."""
+    if "task" in named:
+        model = dataclasses.replace(saved.model, log_std=given.model.log_std)
+        base = dataclasses.replace(given, model=model, num_blocks=saved.num_blocks)
+    else:
+        base = dataclasses.replace(saved, checkpoint=None, reset_std=False)
+    named = named | {"finetune"} | ({"num_blocks"} if "algo" in named else set())
+    source = f"the network in {path}: {{}}.\nDrop them: fine-tuning keeps its layers."
+    return _changed(base, given, named, _NETWORK, source)
+
+
+def _changed(
+    base: TrainConfig, given: TrainConfig, named: set[str], fixed: tuple[str, ...], source: str
+) -> TrainConfig:
+    """Return `base` with the named options. Those that are `fixed` fill the {} in `source`."""
+    old = _flat(dataclasses.asdict(base))
     changes = {
         name: value
         for name, value in _flat(dataclasses.asdict(given)).items()
         if value != old.get(name) and (name in _NOT_INHERITED or _is_named(name, value, named))
     }
-    conflicts = [
+    conflicts = ", ".join(
         f"{name}={value} (it has {old.get(name)})"
         for name, value in changes.items()
-        if name.startswith(_FIXED) and name not in _FREE
-    ]
-    require(
-        not conflicts,
-        f"These options conflict with {source}: {', '.join(conflicts)}.\n"
-        "Drop them to continue it, or start a new run in another run_dir.",
+        if name.startswith(fixed) and name not in MACHINE_OPTIONS
     )
-    config = OmegaConf.create(dataclasses.asdict(saved))
+    require(not conflicts, "These options conflict with " + source.replace("{}", conflicts))
+    config = OmegaConf.create(dataclasses.asdict(base))
     for name, value in changes.items():
         OmegaConf.update(config, name, value)
     return typed(TrainConfig, config)

@@ -17,6 +17,8 @@ FINITE: Rule = (math.isfinite, "a finite number")
 FRACTION: Rule = (lambda x: 0 <= x <= 1, "between 0 and 1")
 SEED: Rule = (lambda x: 0 <= x < 2**32, "between 0 and 2^32 - 1")
 
+PLAY_SEED = 1_000_000
+
 
 def _one_of(*choices: str) -> Rule:
     return (lambda x: x in choices, f"one of {', '.join(choices)}")
@@ -101,6 +103,18 @@ class WandbConfig:
 
 
 @dataclass
+class EvalConfig:
+    """Scoring and filming the leader during training."""
+
+    every: int | None = _option(None, POSITIVE)
+    episodes: int = _option(100, POSITIVE)
+    num_envs: int | None = _option(None, POSITIVE)
+    max_episode_steps: int = _option(200_000, POSITIVE)
+    video: bool = False
+    video_seconds: float = _option(10.0, POSITIVE)
+
+
+@dataclass
 class TrainConfig:
     """The options of `sapg train`."""
 
@@ -123,6 +137,10 @@ class TrainConfig:
     checkpoint_every: int = _option(100, POSITIVE)
     logger: str = _option("none", _one_of("none", "wandb", "tensorboard"))
     wandb: WandbConfig = field(default_factory=WandbConfig)
+    keep_checkpoints: int | None = _option(5, POSITIVE)
+    finetune: str | None = None
+    reset_std: bool = False
+    eval: EvalConfig = field(default_factory=EvalConfig)
 
 
 @dataclass
@@ -134,12 +152,21 @@ class PlayConfig:
     num_envs: int | None = _option(None, POSITIVE)
     episodes: int = _option(100, POSITIVE)
     policy: int = 0
-    seed: int = _option(1_000_000, SEED)
+    seed: int = _option(PLAY_SEED, SEED)
     max_episode_steps: int = _option(200_000, POSITIVE)
     device: str = "auto"
     headless: bool = True
     gif: str | None = None
     gif_seconds: float = _option(15.0, POSITIVE)
+
+
+@dataclass
+class ExportConfig:
+    """The options of `sapg export`."""
+
+    checkpoint: str = MISSING
+    out: str = "policy.onnx"
+    policy: int = 0
 
 
 def options(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, Rule | None]]:

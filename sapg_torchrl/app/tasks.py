@@ -1,5 +1,6 @@
 """From `task=` to an env."""
 
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -31,6 +32,15 @@ SIMULATORS = {
 """Each is a class in `sapg_torchrl.envs.<name>` that takes `task.id`, then a factory's keywords."""
 
 _FOR_WORKERS = ("custom", "envpool", "gymnasium")
+
+MACHINE_OPTIONS = (
+    *("task.python", "task.workers", "task.ray_address"),
+    *(
+        f"task.kwargs.{name}"
+        for name in ("sim_device", "start_timeout", "step_timeout", "verbose", "num_threads")
+    ),
+)
+"""These say where and how patiently a task is run, not what it is."""
 
 
 def make_env(
@@ -96,6 +106,14 @@ def make_env(
     return env
 
 
+def for_playing(task: TaskConfig) -> TaskConfig:
+    """Return the task as it is run for a few episodes."""
+    # These need no workers, and a checkpoint must not choose a cluster to connect to.
+    # Physics runs on the policy's own device, as the training machine's GPU may not exist here.
+    kwargs = {name: x for name, x in task.kwargs.items() if name != "sim_device"}
+    return dataclasses.replace(task, workers=0, ray_address=None, kwargs=kwargs)
+
+
 def read_specs(task: TaskConfig, env: EnvBase) -> EnvSpecs:
     """Return the env's specs, with the observations that the task chooses."""
 
@@ -142,6 +160,8 @@ def _factory(task: TaskConfig) -> tuple[Callable[..., Any], list[str]]:
     require(task.factory is None, "task.factory has no effect without task=custom. Add that.")
     if task.id is None:
         raise UsageError(f"task={task.simulator} needs the env's id: add task.id=ID.")
+    if ":" in task.id:
+        logger.info("Importing %s, which task.id=%s names.", task.id.partition(":")[0], task.id)
     module = importlib.import_module(f"sapg_torchrl.envs.{task.simulator}")
     return getattr(module, SIMULATORS[task.simulator]), [task.id]
 

@@ -1,58 +1,89 @@
 """`sapg train`."""
 
 import contextlib
-import dataclasses
+import functools
 import logging
+import math
+import signal
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+import torch
 
 from sapg_torchrl.app import build, dashboards, process, tasks
-from sapg_torchrl.app.resume import starting_point
+from sapg_torchrl.app.cluster import joined
+from sapg_torchrl.app.finetune import take_weights
+from sapg_torchrl.app.launchers import find_place
+from sapg_torchrl.app.outputs import Outputs
+from sapg_torchrl.app.periodic import PeriodicEvaluation
+from sapg_torchrl.app.resume import Start, find_start
 from sapg_torchrl.app.schema import TrainConfig
-from sapg_torchrl.app.tracing import tracing
-from sapg_torchrl.app.validation import check_combinations
+from sapg_torchrl.app.signals import Stopped, StopSignals
+from sapg_torchrl.app.validation import check_combinations, check_ranks_agree
 from sapg_torchrl.envs import hooks
-from sapg_torchrl.envs.seeding import seed_everything
+from sapg_torchrl.envs.restoring import can_restore
+from sapg_torchrl.envs.seeding import keeping_random_state, seed_everything
 from sapg_torchrl.errors import UsageError
+from sapg_torchrl.ranks import Ranks
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import Trainer
-from sapg_torchrl.training.checkpoints import save_checkpoint
+from sapg_torchrl.training.rank_state import own_rank_state
 from sapg_torchrl.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
+# How long a rollout may go on after a signal. Only a finished iteration can be resumed exactly.
+_SECONDS_TO_FINISH, _SECONDS_TO_FINISH_IF_RESTORABLE = 3.0, 20.0
+
 
 def train(given: TrainConfig, named: set[str]) -> None:
     """Start or continue a run. `named` has the options that the command line set."""
-    with contextlib.ExitStack() as stack:
+    place = find_place()
+    device = build.build_device(given.device, place.local_rank)
+    with joined(place, device) as (ranks, stop), contextlib.ExitStack() as stack:
+        check_ranks_agree(ranks.gather(given))
         folder = None if given.run_dir is None else RunFolder(given.run_dir)
-        if folder is not None:
-            stack.enter_context(folder.writing())
-        config, checkpoint = starting_point(given, named, folder)
-        check_combinations(config, named)
-        dashboards.check_installed(config)
-        if checkpoint is not None and checkpoint["collector"]["frames"] >= config.max_frames:
-            frames = checkpoint["collector"]["frames"]
+        start = ranks.on_first(lambda: _plan(given, named, folder, stack))
+        config = start.config
+        if start.resumed and (frames := start.resumed["collector"]["frames"]) >= config.max_frames:
             logger.info("The run already has %d frames. Raise max_frames to go on.", frames)
             return
 
         stack.enter_context(process.explaining_lack_of_memory(config))
-        trainer = _start(config, checkpoint, stack)
-        if folder is None:
-            folder = RunFolder.new(Path("runs"), config.task.id or config.task.simulator)
-            stack.enter_context(folder.writing())
-        _run(trainer, dataclasses.replace(config, run_dir=str(folder.path)), folder)
+        trainer = _build(start, device, ranks, stack)
+        outputs = None
+        if ranks.rank == 0:
+            with keeping_random_state(device):
+                outputs = _open_outputs(start, trainer, folder, stack)
+        del start  # It holds a whole checkpoint.
+        stop.listen()
+        _run(trainer, outputs, stop, config.checkpoint_every)
+        if outputs is not None:
+            logger.info(
+                "Done. To evaluate the leader: sapg play checkpoint=%s", outputs.folder.path
+            )
+        # Closing can be slow, and a rank that ended before another would be taken for lost.
+        stack.close()
+        ranks.any(False)
 
 
-def _start(
-    config: TrainConfig, checkpoint: dict[str, Any] | None, stack: contextlib.ExitStack
+def _plan(
+    given: TrainConfig, named: set[str], folder: RunFolder | None, stack: contextlib.ExitStack
+) -> Start:
+    if folder is not None:
+        stack.enter_context(folder.writing())
+    start = find_start(given, named, folder)
+    check_combinations(start.config, named)
+    dashboards.check_installed(start.config)
+    return start
+
+
+def _build(
+    start: Start, device: torch.device, ranks: Ranks, stack: contextlib.ExitStack
 ) -> Trainer:
-    device = build.build_device(config.device)
+    config = start.config
     process.set_up(device, config.precision)
-    # A continued run must not replay the random numbers that it began with.
-    seed = (config.seed + 1_000_003 * (checkpoint["iteration"] if checkpoint else 0)) % 2**32
+    seed = _seed(config, start.resumed, device, ranks)
     seed_everything(seed)
     env = tasks.make_env(
         config.task,
@@ -63,48 +94,72 @@ def _start(
         headless=config.headless,
     )
     stack.callback(hooks.close, env)
-    specs = tasks.read_specs(config.task, env)
-    trainer = build.build_trainer(config, env, build.build_model(config, specs).to(device))
-    if checkpoint is not None:
-        tasks.check_specs(EnvSpecs.from_dict(checkpoint["specs"]), specs)
-        trainer.load_state_dict(checkpoint)
+    model = build.build_model(config, tasks.read_specs(config.task, env))
+    if start.pretrained is not None:
+        take_weights(model, start.pretrained, reset_std=config.reset_std)
+    trainer = build.build_trainer(config, env, model.to(device), ranks)
+    if start.resumed is not None:
+        tasks.check_specs(EnvSpecs.from_dict(start.resumed["specs"]), model.specs)
+        trainer.load_state_dict(start.resumed)
     return trainer
 
 
-def _run(trainer: Trainer, config: TrainConfig, folder: RunFolder) -> None:
-    collector = trainer.collector
-    description = {"config": dataclasses.asdict(config), "specs": trainer.model.specs.to_dict()}
+def _seed(
+    config: TrainConfig, resumed: dict[str, Any] | None, device: torch.device, ranks: Ranks
+) -> int:
+    """Return a seed that no other rank has. Episodes that start again must not be replayed."""
+    iteration = 0
+    if resumed is not None:
+        own = own_rank_state(resumed, ranks, config.num_envs, device)
+        iteration = 0 if own and own["episodes_under_way"] else resumed["iteration"]
+    return (config.seed + 1_000_003 * iteration + 2_654_435_761 * ranks.rank) % 2**32
 
-    def save() -> None:
-        path = folder.checkpoint_path(trainer.iteration)
-        if not path.exists():
-            save_checkpoint(path, description | trainer.state_dict())
 
-    folder.begin(OmegaConf.to_yaml(description["config"]), trainer.iteration)
-    logger.info(
-        "Training %s on %s: num_envs=%d, num_blocks=%d, device=%s. The run is in %s.",
-        *(config.algo.name, config.task.id or config.task.factory),
-        *(config.num_envs, config.num_blocks, collector.device, folder.path),
-    )
-    logger.info("The policy reads %s.", trainer.model.specs.sizes()["observation"])
-    if config.compile:
-        logger.info("The first iteration compiles, which can take a minute or two.")
-    with (
-        dashboards.dashboard(config, folder, collector.frames) as dashboard,
-        dashboards.progress_bar(collector.frames, collector.total_frames) as bar,
-        tracing(folder.path / "trace.json", collector, enabled=config.profile) as trace,
-    ):
-        try:
-            for metrics in trainer:
-                folder.log(metrics)
-                if trainer.iteration % config.checkpoint_every == 0 or collector.finished:
-                    save()
-                dashboard(metrics)
-                bar(metrics)
-                trace()
-        except UsageError:
-            # The simulator failed in a rollout, so the last iteration's state is still whole.
-            if trainer.iteration > 0:
-                save()
-            raise
-    logger.info("Done. To evaluate the leader: sapg play checkpoint=%s", folder.path)
+def _open_outputs(
+    start: Start, trainer: Trainer, folder: RunFolder | None, stack: contextlib.ExitStack
+) -> Outputs:
+    config, evaluation = start.config, None
+    if config.eval.every is not None:
+        evaluation = PeriodicEvaluation(config, trainer)
+        stack.callback(evaluation.close)
+    if folder is None:
+        folder = RunFolder.new(Path("runs"), config.task.id or config.task.simulator)
+        stack.enter_context(folder.writing())
+    return Outputs(config, trainer, folder, start.resumed, evaluation, stack)
+
+
+def _run(trainer: Trainer, outputs: Outputs | None, stop: StopSignals, save_every: int) -> None:
+    ranks = trainer.ranks
+    stop.patience = functools.partial(_patience, trainer, outputs, trainer.iteration)
+    try:
+        for metrics in trainer:
+            if outputs is not None:
+                outputs.record(metrics)
+            stopping, finished = ranks.any(bool(stop.number)), trainer.collector.finished
+            if stopping or finished or trainer.iteration % save_every == 0:
+                _save(trainer, outputs, last=stopping or finished)
+            if stopping and not finished:
+                raise Stopped(stop.number or signal.SIGTERM)
+    except BaseException as error:
+        if outputs is not None:
+            outputs.rescue()
+        # A signal to the whole job also ends the env's workers and other ranks, which is no fault.
+        if stop.number and isinstance(error, UsageError) and trainer.under_way:
+            raise Stopped(stop.number) from error
+        raise
+
+
+def _save(trainer: Trainer, outputs: Outputs | None, *, last: bool) -> None:
+    state = trainer.state_dict()
+    trainer.ranks.on_first(lambda: None if outputs is None else outputs.save(state, last=last))
+
+
+def _patience(trainer: Trainer, outputs: Outputs | None, first_iteration: int) -> float:
+    """Return how long after a signal the work at hand may be broken off."""
+    evaluating = outputs and outputs.evaluation and outputs.evaluation.running
+    if evaluating or (trainer.iteration == first_iteration and trainer.intact):
+        return 0.0
+    if not (trainer.under_way and trainer.intact):
+        return math.inf
+    restorable = can_restore(trainer.collector.env)
+    return _SECONDS_TO_FINISH_IF_RESTORABLE if restorable else _SECONDS_TO_FINISH

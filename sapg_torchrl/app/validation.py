@@ -1,8 +1,13 @@
 """Checks on how options go together, made before anything starts."""
 
-from sapg_torchrl.app.schema import TrainConfig
+import logging
+
+from sapg_torchrl.app.schema import TrainConfig, options
 from sapg_torchrl.blocks import Blocks
 from sapg_torchrl.errors import require
+from sapg_torchrl.modules.heads import LOG_STD_RANGE
+
+logger = logging.getLogger(__name__)
 
 _BORROWING = {"algo.borrowed_ratio", "algo.borrowed_coeff", "algo.max_weight"}
 
@@ -28,7 +33,21 @@ def check_combinations(config: TrainConfig, named: set[str]) -> None:
         "algo.max_weight caps a weight that algo.form=reference lacks. "
         "Set algo.max_weight=null or algo.form=paper.",
     )
+    require(
+        config.eval.every is None or config.task.simulator not in ("isaacgym", "isaaclab"),
+        f"Drop eval.every: it needs a second simulation, and {config.task.simulator} has one a "
+        "process. Run sapg play on the checkpoints instead.",
+    )
+    if not LOG_STD_RANGE[0] <= model.log_std <= LOG_STD_RANGE[1]:
+        logger.warning("model.log_std=%g is clamped to [%g, %g].", model.log_std, *LOG_STD_RANGE)
     idle = [
+        (config.finetune is None and config.reset_std, "finetune is unset", {"reset_std"}),
+        (
+            config.eval.every is None,
+            "eval.every is unset",
+            {key for key in named if key.startswith("eval.")} - {"eval.every"},
+        ),
+        (not config.eval.video, "eval.video=false", {"eval.video_seconds"}),
         (model.rnn is None, "model.rnn is unset", {"model.rnn_units", "algo.sequence_length"}),
         (algo.aggregation == "none", "algo.aggregation=none", _BORROWING),
         (
@@ -54,3 +73,14 @@ def check_combinations(config: TrainConfig, named: set[str]) -> None:
             f"{' and '.join(sorted(named & unused))} would have no effect, because {reason}. "
             "Drop the one or change the other.",
         )
+
+
+def check_ranks_agree(configs: list[TrainConfig]) -> None:
+    """Refuse ranks that were given different options: they were meant as separate runs."""
+    for rank, config in enumerate(configs):
+        for (name, first, _), (_, own, _) in zip(options(configs[0]), options(config), strict=True):
+            require(
+                own == first or name == "device",
+                f"The ranks of a job train one model, but rank 0 has {name}={first} and rank "
+                f"{rank} has {own}. For separate runs under one launcher, set WORLD_SIZE=1.",
+            )

@@ -16,24 +16,25 @@ from sapg_torchrl import keys
 from sapg_torchrl.actions import ActionBounds
 from sapg_torchrl.blocks import Blocks
 from sapg_torchrl.collectors.episodes import EpisodeStats
+from sapg_torchrl.collectors.guard import Entries, NumberGuard
 from sapg_torchrl.compilation import maybe_compile
+from sapg_torchrl.envs import hooks
 from sapg_torchrl.errors import require
 from sapg_torchrl.graphs import maybe_capture
-from sapg_torchrl.rows import finite_rows, where_rows
+from sapg_torchrl.ranks import ALONE, Ranks
+from sapg_torchrl.rows import where_rows
 from sapg_torchrl.specs import check_layout
-
-# One step's tensors by full key. Compiled functions check these far faster than TensorDicts.
-Entries = dict[NestedKey, Tensor]
 
 
 class BlockCollector(BaseCollector):
     """Steps a batched env with all policies in one forward pass, into one buffer.
 
     It yields `[N, T]` in TorchRL's layout, with "policy_id", "is_init" and
-    `("collector", "mask")`, which is false on filler steps. Whatever the policy writes to
-    `("next", key)` comes back as `key` on the next step, zeroed at episode starts, so a recurrent
-    policy needs no transforms. The env is given the action clamped to its bounds, and the rollout
-    keeps the sample. A final observation that is NaN is replaced by the one before it.
+    `("collector", "mask")`, which is false on filler steps and where the env gave NaN or infinity.
+    Whatever the policy writes to `("next", key)` comes back as `key` on the next step, zeroed at
+    episode starts, so a recurrent policy needs no transforms. The env is given the action clamped
+    to its bounds, and the rollout keeps the sample. A final observation that is NaN is replaced by
+    the one before it.
 
     Args:
         env: Any `EnvBase` of batch size `[N]`. It is reset on first use.
@@ -49,9 +50,11 @@ class BlockCollector(BaseCollector):
         return_same_td: Yield the buffer itself, which the next rollout overwrites, not a copy.
         pre_collect_hook: Called before each rollout.
         post_collect_hook: Called with each rollout.
+        ranks: The processes that collect alike, whose steps `frames` and `total_frames` count too.
 
     Attributes:
         episodes: The `EpisodeStats`.
+        guard: The `NumberGuard`. Its `warn` logs where the env gave a bad number.
         frames: The env steps taken so far, over all envs.
         on_phase_end: Called with "policy" before each env step and "env" after it, for timing.
     """
@@ -71,6 +74,7 @@ class BlockCollector(BaseCollector):
         return_same_td: bool = False,
         pre_collect_hook: Callable[[], None] | None = None,
         post_collect_hook: Callable[[TensorDictBase], None] | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         super().__init__(pre_collect_hook=pre_collect_hook, post_collect_hook=post_collect_hook)
         check_layout(env)
@@ -79,7 +83,7 @@ class BlockCollector(BaseCollector):
             frames_per_batch > 0 and frames_per_batch % num_envs == 0,
             f"frames_per_batch={frames_per_batch} must be a multiple of the {num_envs} envs.",
         )
-        self.env, self.policy = env, policy
+        self.env, self.policy, self.ranks = env, policy, ranks
         self.frames_per_batch = self.requested_frames_per_batch = frames_per_batch
         self.total_frames = total_frames
         self.exploration_type, self.return_same_td = exploration_type, return_same_td
@@ -102,6 +106,7 @@ class BlockCollector(BaseCollector):
         self.episodes = EpisodeStats(
             self.policy_id, num_blocks, counts_successes=keys.SUCCESSES in self._observed
         )
+        self.guard = NumberGuard(_learned_from(env, policy), num_envs, self.device)
 
         self._action_key = env.action_key
         self._bounds = ActionBounds(env.full_action_spec[env.action_key], 1).to(self.device)
@@ -134,7 +139,7 @@ class BlockCollector(BaseCollector):
         self._reset_keys = list(self._env_input.keys(True, True))
         self._step_keys = [*self._observed, *self.env.reward_keys, *self.env.done_keys]
         restart = torch.ones_like(self.policy_id, dtype=torch.bool).unsqueeze(1)
-        self._inputs = self._read(self._env_input, self._reset_keys, copy=True)
+        self._inputs = self.guard.start(self._read(self._env_input, self._reset_keys, copy=True))
         self._inputs |= {keys.POLICY_ID: self.policy_id, keys.IS_INIT: restart}
         if self._state_keys:
             with set_exploration_type(ExplorationType.DETERMINISTIC), set_recurrent_mode(False):
@@ -156,7 +161,7 @@ class BlockCollector(BaseCollector):
                     self._allocate(row)
                 slot = self._slots[t]
                 torch._foreach_copy_(list(slot.values()), [row[key] for key in slot])
-        self.frames += self.frames_per_batch
+        self.frames += self.frames_per_batch * self.ranks.size
         self._record_stepped_frames(self.frames_per_batch)
         rollout = self._buffer.clone(recurse=not self.return_same_td)
         if self.post_collect_hook is not None:
@@ -178,25 +183,45 @@ class BlockCollector(BaseCollector):
         )
 
     def state_dict(self) -> OrderedDict[str, Any]:
-        """Return the frame count and the episode statistics. The env's state is not included."""
-        return OrderedDict(frames=self.frames, episodes=self.episodes.state_dict())
+        """Return the counters and the episode statistics. The env's state is not included."""
+        counts = {"steps": self.guard.steps, "dropped": self.guard.dropped}
+        return OrderedDict(frames=self.frames, episodes=self.episodes.state_dict(), guard=counts)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Carry on from `state_dict` with new episodes, and any number of envs."""
         self.frames = state_dict["frames"]
         if len(state_dict["episodes"]["latest"]) == len(self.policy_id):
             self.episodes.load_state_dict(state_dict["episodes"])
+        self.guard.load_state_dict(state_dict.get("guard", {}), strict=False)
         self._inputs = {}
+
+    def position(self) -> dict[str, Any]:
+        """Return where the running episodes are: what the env and the policy read next."""
+        return {
+            "policy_input": dict(self.current.items(True, True)),
+            "env_input": self._read(self._env_input, self._reset_keys, copy=True),
+            "running": self.episodes.running.clone(),
+            "stale": self.guard.stale.clone(),
+        }
+
+    def set_position(self, position: dict[str, Any]) -> None:
+        """Undo `position`, after a `reset`. The env's own state is the caller's to restore."""
+        self._inputs = {key: x.to(self.device) for key, x in position["policy_input"].items()}
+        self._inputs[keys.POLICY_ID] = self.policy_id
+        for key, entry in position["env_input"].items():
+            self._env_input.set(key, entry.to(self._env_device, copy=True))
+        self.episodes.running.copy_(position["running"])
+        self.guard.stale.copy_(position["stale"])
 
     def shutdown(self, timeout: float | None = None, close_env: bool = True) -> None:
         if close_env and not self.env.is_closed:
-            self.env.close()
+            hooks.close(self.env)
 
     def _step(self) -> Entries:
         row, action = self._act(self._inputs)
         self._env_input.set(self._action_key, action.to(self._env_device))
         self.on_phase_end("policy")
-        outcome, self._env_input = _step_and_maybe_reset(self.env, self._env_input)
+        outcome, self._env_input = hooks.step_and_maybe_reset(self.env, self._env_input)
         self.on_phase_end("env")
         # The policy's inputs are needed after the next step, which may overwrite the env's.
         following = self._read(self._env_input, self._reset_keys, copy=True)
@@ -215,20 +240,18 @@ class BlockCollector(BaseCollector):
         self, row: Entries, outcome: Entries, following: Entries
     ) -> tuple[Entries, Entries]:
         """Return the rest of the step's row, and the policy's next inputs."""
-        done = outcome["done"]
+        outcome, following = self.guard.step(row, outcome, following)
+        done, mask = outcome["done"], outcome.pop(keys.MASK)
+        lost = outcome[keys.FINAL_LOST]
+        if keys.FINAL_LOST not in self._observed:
+            del outcome[keys.FINAL_LOST]
         never = torch.zeros_like(done)
-        valid, lost = outcome.get(keys.VALID, ~never), outcome.get(keys.FINAL_LOST, never)
         outcome = {keys.IS_INIT: never, **outcome, keys.POLICY_ID: self.policy_id}
-        for key in self._observed:
-            if key in outcome and key in row and outcome[key].is_floating_point():
-                missing = done & ~finite_rows([outcome[key]])
-                outcome[key] = where_rows(missing, row[key], outcome[key])
-                lost = lost | missing
         self.episodes.update(
             reward=outcome["reward"],
             done=done,
             terminated=outcome["terminated"],
-            valid=valid,
+            valid=outcome.get(keys.VALID, ~never),
             final_lost=lost,
             successes=outcome.get(keys.SUCCESSES),
         )
@@ -239,7 +262,7 @@ class BlockCollector(BaseCollector):
             outcome[key] = row[_under_next(key)]
             inputs[key] = where_rows(restart, 0.0, outcome[key])
         completion = {_under_next(key): entry for key, entry in outcome.items()}
-        return {**completion, keys.MASK: valid.squeeze(-1)}, inputs
+        return {**completion, keys.MASK: mask.squeeze(-1)}, inputs
 
     def _read(self, tensordict: TensorDictBase, names: list[NestedKey], *, copy: bool) -> Entries:
         entries = dict(tensordict.items(True, True))
@@ -256,18 +279,11 @@ def _under_next(key: NestedKey) -> NestedKey:
     return ("next", key) if isinstance(key, str) else ("next", *key)
 
 
-def _step_and_maybe_reset(
-    env: EnvBase, tensordict: TensorDictBase
-) -> tuple[TensorDictBase, TensorDictBase]:
-    """Return a step's outcome and the env's next input."""
-    if (
-        type(env).step_and_maybe_reset is not EnvBase.step_and_maybe_reset
-        or getattr(env, "_torchrl_native_autoreset", False)
-        or env._post_step_mdp_hooks is not None
-    ):
-        tensordict, following = env.step_and_maybe_reset(tensordict)
-        return tensordict["next"], following
-    # EnvBase's own method, but with a copy first: a reset may overwrite the step's buffers.
-    tensordict = env.step(tensordict)
-    tensordict["next"] = tensordict["next"].clone()
-    return tensordict["next"], env.maybe_reset(env.step_mdp(tensordict))
+def _learned_from(env: EnvBase, policy: TensorDictModuleBase) -> list[NestedKey]:
+    """Return the floating-point observations that a network reads. Others may hold anything."""
+    read = {*policy.in_keys, keys.CRITIC_OBSERVATION}
+    return [
+        key
+        for key, spec in env.observation_spec.items(True, True)
+        if (key in read or key[0] in read) and getattr(spec.dtype, "is_floating_point", False)
+    ]

@@ -56,23 +56,29 @@ class EpisodeStats(nn.Module):
         step = torch.cat([reward, torch.ones_like(reward)], -1).float()
         running = self.running + torch.where(valid, step, 0.0)
         successes = torch.zeros_like(reward) if successes is None else successes.view_as(reward)
-        episode = torch.cat([running, successes.float()], -1)
+        episode = torch.cat([running, successes.float().nan_to_num(0.0, 0.0, 0.0)], -1)
         self.latest.copy_(torch.where(done, episode, self.latest))
         self.running.copy_(torch.where(done, 0.0, running))
         self.finished.add_(done)
         self.timeouts.add_(done & ~terminated & torch.cat([~final_lost, final_lost], -1))
 
-    def summary(self) -> list[dict[str, float | None]]:
+    def totals(self) -> Tensor:
+        """Return `[M, 6]`, sums over each policy's envs that can be added up over ranks.
+
+        The columns are the three of `latest`, the envs with an episode, the episodes, and the envs.
+        """
+        columns = [self.latest, self.finished > 0, self.finished, torch.ones_like(self.finished)]
+        return self.member.double().T @ torch.cat([column.double() for column in columns], -1)
+
+    def summary(self, totals: Tensor | None = None) -> list[dict[str, float | None]]:
         """Return each policy's means, None until it has one, and its count of "episodes".
 
-        This reads from the device, once.
+        This reads from the device, once. `totals` stands in for this object's own.
         """
-        columns = [self.latest, self.finished > 0, self.finished]
-        per_env = torch.cat([column.double() for column in columns], -1)
         return [
             {
                 **{name: row[k] / envs if envs else None for k, name in enumerate(self.fields)},
                 "episodes": int(episodes),
             }
-            for *row, envs, episodes in (self.member.double().T @ per_env).tolist()
+            for *row, envs, episodes, _ in (self.totals() if totals is None else totals).tolist()
         ]

@@ -1,10 +1,11 @@
-"""Optional methods that any env may have. `SimulatorEnv` documents them."""
+"""Calls that work on any env. `SimulatorEnv` documents the optional methods behind them."""
 
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import torch
+from tensordict import TensorDictBase
 from torchrl.envs import EnvBase, TransformedEnv
 
 from sapg_torchrl.errors import require
@@ -55,6 +56,23 @@ def freeze_curriculum(env: EnvBase) -> None:
     """Stop the env's difficulty from changing, if it has a way to."""
     if hook := optional(env, "freeze_curriculum"):
         hook()
+
+
+def step_and_maybe_reset(
+    env: EnvBase, tensordict: TensorDictBase
+) -> tuple[TensorDictBase, TensorDictBase]:
+    """Return a step's outcome and the env's next input."""
+    if (
+        type(env).step_and_maybe_reset is not EnvBase.step_and_maybe_reset
+        or getattr(env, "_torchrl_native_autoreset", False)
+        or env._post_step_mdp_hooks is not None
+    ):
+        tensordict, following = env.step_and_maybe_reset(tensordict)
+        return tensordict["next"], following
+    # EnvBase's own method, but with a copy first: a reset may overwrite the step's buffers.
+    tensordict = env.step(tensordict)
+    tensordict["next"] = tensordict["next"].clone()
+    return tensordict["next"], env.maybe_reset(env.step_mdp(tensordict))
 
 
 def close(env: EnvBase) -> None:

@@ -1,9 +1,13 @@
 """Seeding, for the process and for simulators."""
 
+import contextlib
 import random
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
+from torchrl.checkpoint import GlobalRNGState
 
 
 def seed_everything(seed: int) -> None:
@@ -11,6 +15,30 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+
+
+def random_state(device: torch.device) -> dict[str, Any]:
+    """Return the state of Python's, NumPy's and PyTorch's generators, for the CPU and `device`."""
+    # TorchRL takes those of all GPUs, which a machine with fewer could not load.
+    state = {k: x for k, x in GlobalRNGState().state_dict().items() if k != "torch_cuda"}
+    return state | ({"gpu": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {})
+
+
+def set_random_state(state: dict[str, Any], device: torch.device) -> None:
+    """Undo `random_state`."""
+    GlobalRNGState().load_state_dict(state)
+    if device.type == "cuda" and "gpu" in state:
+        torch.cuda.set_rng_state(state["gpu"], device)
+
+
+@contextlib.contextmanager
+def keeping_random_state(device: torch.device) -> Iterator[None]:
+    """Let code draw random numbers without changing those that training will draw."""
+    state = random_state(device)
+    try:
+        yield
+    finally:
+        set_random_state(state, device)
 
 
 def spread(seed: int) -> int:

@@ -139,6 +139,19 @@ class SimulatorEnv(EnvBase):
         """The steps a second at which pictures play in real time."""
         return 30.0
 
+    def adapter_state(self) -> dict[str, Any]:
+        """Return what this base class remembers between steps.
+
+        A subclass that defines `state_dict` and `load_state_dict` for its simulation resumes
+        exactly. This is then saved beside that.
+        """
+        return {"latest": self._latest, "ended": self._ended}
+
+    def set_adapter_state(self, state: Mapping[str, Any]) -> None:
+        """Undo `adapter_state`."""
+        self._latest = self._copy(state["latest"])
+        self._ended = state["ended"].to(self.device, copy=True)
+
     def step_and_maybe_reset(
         self, tensordict: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:

@@ -20,6 +20,7 @@ from sapg_torchrl.modules.heads import ValueHead, make_action_head
 from sapg_torchrl.modules.kernels import affine
 from sapg_torchrl.modules.trunk import Trunk
 from sapg_torchrl.modules.views import PolicyView, ValueView
+from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.rows import valid_rows
 from sapg_torchrl.specs import EnvSpecs
 
@@ -40,7 +41,8 @@ class ActorCritic(TensorDictModuleBase):
         rnn: "lstm", "gru" or None. It comes before the MLP.
         rnn_units: The width of the RNN.
         vector_size: The width of each policy's learned vector.
-        log_std: The initial log-std, relative to half the action's range.
+        log_std: The initial log-std, relative to half the action's range. It is kept between -10
+            and 3.
         separate_critic: Give the critic a trunk of its own. It always has one if
             `specs.critic_observation` is set.
         normalize_observation: Standardise observations by running statistics.
@@ -70,7 +72,7 @@ class ActorCritic(TensorDictModuleBase):
         require(vector_size >= 1, f"vector_size must be at least 1, not {vector_size}.")
         require(precision in _AUTOCAST, f"precision must be fp32 or bf16, not {precision!r}.")
         self.specs = specs
-        self.num_policies = num_policies
+        self.num_policies, self.precision = num_policies, precision
         self._autocast = _AUTOCAST[precision]
         self._action_key, self._action_dtype = specs.action_key, specs.action.dtype
 
@@ -165,13 +167,17 @@ class ActorCritic(TensorDictModuleBase):
         }
         return TensorDictPrimer(states, expand_specs=True)
 
-    def guess_statistics(self, tensordict: TensorDictBase) -> None:
+    def guess_statistics(
+        self, tensordict: TensorDictBase, valid: Tensor | None = None, ranks: Ranks = ALONE
+    ) -> None:
         """Centre observations on the first ones, so that the first rollout is not run unscaled."""
         for trunk in self._trunks():
             if trunk.encoder.norm is not None:
-                trunk.encoder.norm.guess(trunk.encoder.features(tensordict))
+                trunk.encoder.norm.guess(trunk.encoder.features(tensordict), valid, ranks)
 
-    def update_statistics(self, batch: TensorDictBase, valid: Tensor | None = None) -> None:
+    def update_statistics(
+        self, batch: TensorDictBase, valid: Tensor | None = None, ranks: Ranks = ALONE
+    ) -> None:
         """Move the normalisers towards a batch's observations and "value_target".
 
         Call it after the last optimiser step on that batch. Any earlier, and the ratio to the
@@ -179,14 +185,18 @@ class ActorCritic(TensorDictModuleBase):
 
         Args:
             batch: What `SAPGLoss.prepare` returned, or any data with those entries.
-            valid: The rows to count, with the batch's shape. By default, its valid rows.
+            valid: The rows to count, with the batch's shape. By default, its valid rows that are
+                not borrowed, so that each frame counts once.
+            ranks: The processes whose batches count too.
         """
         if valid is None:
             valid = valid_rows(batch)
+            if (borrowed := batch.get(keys.BORROWED, None)) is not None:
+                valid = valid & ~borrowed.view_as(valid)
         for trunk in self._trunks():
-            if trunk.encoder.norm is not None:
-                trunk.encoder.norm.update(trunk.encoder.features(batch), valid)
-        self.value_head.update_statistics(batch["value_target"], valid)
+            trunk.update_statistics(batch, valid, ranks)
+        self.value_head.update_statistics(batch["value_target"], valid, ranks)
+        self.action_head.project()
 
     def _trunks(self) -> list[Trunk]:
         return [self.trunk] if self.critic_trunk is None else [self.trunk, self.critic_trunk]

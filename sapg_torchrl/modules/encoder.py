@@ -31,7 +31,8 @@ class ObservationEncoder(nn.Module):
         self.in_keys = list(entries)
         self._widths = [entry.shape.numel() for entry in entries.values()]
         self._classes = [int(entry.n) if is_index(entry) else 0 for entry in entries.values()]
-        self.size = sum(w * max(n, 1) for w, n in zip(self._widths, self._classes, strict=True))
+        self._sizes = [w * max(n, 1) for w, n in zip(self._widths, self._classes, strict=True)]
+        self.size = sum(self._sizes)
         self.norm = RunningNorm(self.size) if normalize else None
         self.clip = clip
 
@@ -44,6 +45,10 @@ class ObservationEncoder(nn.Module):
                 part = (part.unsqueeze(-1) == torch.arange(classes, device=part.device)).flatten(-2)
             parts.append(part.float())
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def split(self, features: Tensor) -> tuple[Tensor, ...]:
+        """Return each entry's share of the features."""
+        return features.split_with_sizes(self._sizes, -1)
 
     def forward(self, tensordict: TensorDictBase) -> Tensor:
         features = self.features(tensordict)

@@ -11,7 +11,11 @@ from sapg_torchrl.actions import ActionBounds
 from sapg_torchrl.errors import UsageError
 from sapg_torchrl.modules.kernels import by_policy
 from sapg_torchrl.modules.normalization import RunningNorm
+from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.specs import is_index, is_one_hot
+
+LOG_STD_RANGE = (-10.0, 3.0)
+"""The floor and the ceiling of a Gaussian's log-std, relative to half the action's range."""
 
 
 class ActionHead(nn.Module, abc.ABC):
@@ -37,12 +41,15 @@ class ActionHead(nn.Module, abc.ABC):
     def distribution(self, parameters: dict[str, Tensor]) -> distributions.Distribution:
         """Return the distribution for what `forward` returned."""
 
+    def project(self) -> None:
+        """Bring parameters that optimiser steps took out of their range back into it."""
+
 
 class GaussianHead(ActionHead):
     """A diagonal Gaussian in the env's units, with a log-std vector for each policy.
 
     The network's outputs -1 and 1 are the ends of a finite range, and the std is relative to
-    half that range, so one setting suits actions of any size.
+    half that range, so one setting suits actions of any size. It stays within `LOG_STD_RANGE`.
     """
 
     out_keys = ("loc", "scale")
@@ -54,11 +61,17 @@ class GaussianHead(ActionHead):
         self.shape = tuple(spec.shape)
         self.bounds = ActionBounds(spec)
         self.log_std = nn.Parameter(torch.full((num_policies, spec.shape.numel()), float(log_std)))
+        self.project()
+
+    @torch.no_grad()
+    def project(self) -> None:
+        # Beyond the clamp in `forward` it would get no gradient, and never come back.
+        self.log_std.clamp_(*LOG_STD_RANGE)
 
     def forward(self, output: Tensor, policy_id: Tensor) -> dict[str, Tensor]:
         shape = (*policy_id.shape, *self.shape)
         center, radius = self.bounds.center, self.bounds.radius
-        scale = by_policy(radius.flatten() * self.log_std.exp(), policy_id)
+        scale = by_policy(radius.flatten() * self.log_std.clamp(*LOG_STD_RANGE).exp(), policy_id)
         return {"loc": center + radius * output.reshape(shape), "scale": scale.reshape(shape)}
 
     def distribution(self, parameters: dict[str, Tensor]) -> distributions.Distribution:
@@ -112,7 +125,7 @@ class ValueHead(nn.Module):
         return output if self.norm is None else self.norm.denormalize(output)
 
     @torch.no_grad()
-    def update_statistics(self, targets: Tensor, valid: Tensor) -> None:
+    def update_statistics(self, targets: Tensor, valid: Tensor, ranks: Ranks = ALONE) -> None:
         """Move the normaliser, and rescale the layer so that its predictions stay the same.
 
         That is PopArt (van Hasselt et al., 2016). Without it a wider normaliser inflates the
@@ -123,6 +136,6 @@ class ValueHead(nn.Module):
             return
         keep, scale = self.norm.count > 0, self.norm.scale.clone()
         level = self.norm.denormalize(self.linear.bias)
-        self.norm.update(targets, valid)
+        self.norm.update(targets, valid, ranks)
         self.linear.weight *= torch.where(keep, scale / self.norm.scale, 1.0)
         self.linear.bias.copy_(torch.where(keep, self.norm(level), self.linear.bias))

@@ -1,6 +1,6 @@
 """Plain operations with a cheaper backward pass for compiled code.
 
-Eager code takes the plain form, which is faster there and works under `torch.vmap`.
+Eager code takes the plain form, which is faster there and works under `torch.vmap`. So do exports.
 """
 
 import math
@@ -12,13 +12,17 @@ from torch import Tensor, nn
 from sapg_torchrl.blocks import membership
 
 
+def _compiling() -> bool:
+    return torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+
+
 def affine(x: Tensor, *layers: Any) -> Tensor:
     """Return the joined outputs of `nn.Linear` layers, from one product."""
     weight, bias = layers[0].weight, layers[0].bias
     if len(layers) > 1:
         weight = torch.cat([layer.weight for layer in layers])
         bias = torch.cat([layer.bias for layer in layers])
-    if not torch.compiler.is_compiling():
+    if not _compiling():
         return nn.functional.linear(x, weight, bias)
     # Added apart, the bias fuses into the activation instead of being copied into every row first.
     product = x @ weight.T
@@ -27,7 +31,7 @@ def affine(x: Tensor, *layers: Any) -> Tensor:
 
 def elu(x: Tensor) -> Tensor:
     """Return ELU(x)."""
-    return _Elu.apply(x) if torch.compiler.is_compiling() else nn.functional.elu(x)
+    return _Elu.apply(x) if _compiling() else nn.functional.elu(x)
 
 
 def by_policy(table: Tensor, policy_id: Tensor) -> Tensor:
@@ -38,7 +42,7 @@ def by_policy(table: Tensor, policy_id: Tensor) -> Tensor:
 def conditioned(x: Tensor, weight: Tensor, biases: Tensor, policy_id: Tensor) -> Tensor:
     """Return `x @ weight.T + biases[policy_id]`, in the dtype of `biases`."""
     x, weight = x.to(biases.dtype), weight.to(biases.dtype)
-    if torch.compiler.is_compiling():
+    if _compiling():
         return _Conditioned.apply(x, weight, biases, policy_id)
     member = membership(policy_id, len(biases)).to(x.dtype)
     return torch.cat([x, member], -1) @ torch.cat([weight.T, biases])
@@ -106,7 +110,7 @@ class RepeatedProduct:
     def __init__(self, weight: Tensor, batch: torch.Size, steps: int) -> None:
         self.weight = weight
         self.slots: list[tuple[Tensor, Tensor]] = []
-        if torch.compiler.is_compiling() and torch.is_grad_enabled() and weight.requires_grad:
+        if _compiling() and torch.is_grad_enabled() and weight.requires_grad:
             for_inputs, for_grads = _Placeholders.apply(weight, (steps, *batch))
             self.slots = list(zip(for_inputs.unbind(), for_grads.unbind(), strict=True))
 

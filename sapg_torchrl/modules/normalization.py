@@ -3,7 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from sapg_torchrl.ranks import ALONE, Ranks
+from sapg_torchrl.rows import finite_rows
+
 _EPSILON = 1e-5
+_NO_VARIANCE = 1e-12
+_REACH = 100.0
 
 
 class RunningNorm(nn.Module):
@@ -39,10 +44,21 @@ class RunningNorm(nn.Module):
         """Undo `forward`."""
         return x * self.scale + self.shift
 
+    @property
+    def dormant(self) -> Tensor:
+        """`[size]`: the features that have had one value in all rows so far."""
+        return (self.variance < _NO_VARIANCE) & (self.count > 1)
+
     @torch.no_grad()
-    def update(self, x: Tensor, valid: Tensor) -> None:
-        """Merge in the rows of `x` (`[..., size]`) where `valid` (`[...]`) is set."""
-        count, mean, variance = _moments(x, valid)
+    def update(self, x: Tensor, valid: Tensor, ranks: Ranks = ALONE) -> None:
+        """Merge in the rows of `x` (`[..., size]`) where `valid` (`[...]`) is set, of all `ranks`.
+
+        Rows that are not finite are left out. After the first update a number counts as at most
+        100 stds (or units, if that is more) from the mean, or one wild row would flatten its
+        feature for good. A lasting change of that size takes a few updates to follow.
+        """
+        reach = torch.where(self.count > 0, _REACH * self.scale.clamp_min(1), torch.inf)
+        count, mean, variance = self._moments(x, valid, reach, ranks)
         share = count / (self.count + count).clamp_min(1)
         shift = mean - self.mean
         self.variance += share * (variance - self.variance + (1 - share) * shift.square())
@@ -51,24 +67,34 @@ class RunningNorm(nn.Module):
         self._refresh()
 
     @torch.no_grad()
-    def guess(self, x: Tensor) -> None:
+    def guess(self, x: Tensor, valid: Tensor | None = None, ranks: Ranks = ALONE) -> None:
         """Take provisional statistics from `x`, which the first `update` replaces.
 
         The variance is at least 1, since start states vary far less than later ones.
         """
-        _, mean, variance = _moments(x, x.isfinite().all(-1))
+        if valid is None:
+            valid = x.new_ones(x.shape[:-1], dtype=torch.bool)
+        _, mean, variance = self._moments(x, valid, self.scale * torch.inf, ranks)
         self.mean.copy_(torch.where(self.count > 0, self.mean, mean))
         self.variance.copy_(torch.where(self.count > 0, self.variance, variance.clamp_min(1)))
         self._refresh()
 
+    def _moments(
+        self, x: Tensor, valid: Tensor, reach: Tensor, ranks: Ranks
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the count, mean and variance of the usable rows. An overflow counts as no rows."""
+        # Taken about the present mean, sums of a constant feature are exact.
+        x = x.reshape(-1, x.shape[-1]) - self.shift
+        unused = ~(valid.reshape(-1, 1) & finite_rows([x]))
+        x = x.clamp_(-reach, reach).masked_fill_(unused, 0.0)
+        sums = ranks.sum_(torch.cat([x.sum(0).double(), (~unused).sum(0).double()]))
+        count, mean = sums[-1], sums[:-1] / sums[-1].clamp_min(1)
+        squares = x.sub_(mean.to(x.dtype)).masked_fill_(unused, 0.0).square_().sum(0).double()
+        variance = ranks.sum_(squares) / count.clamp_min(1)
+        usable = variance.isfinite().all()
+        mean, variance = (torch.where(usable, moment, 0.0) for moment in (mean, variance))
+        return count * usable, self.shift + mean, variance
+
     def _refresh(self) -> None:
         self.shift.copy_(self.mean)
         self.scale.copy_((self.variance + _EPSILON).sqrt())
-
-
-def _moments(x: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    x, valid = x.reshape(-1, x.shape[-1]), valid.reshape(-1, 1)
-    count = valid.sum().double()
-    mean = torch.where(valid, x, 0.0).sum(0) / count.clamp_min(1)
-    variance = torch.where(valid, x - mean.to(x.dtype), 0.0).square_().sum(0) / count.clamp_min(1)
-    return count, mean, variance

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -14,6 +15,7 @@ from sapg_torchrl.modules.conditioning import ConditionedLinear, Policies
 from sapg_torchrl.modules.encoder import ObservationEncoder
 from sapg_torchrl.modules.kernels import affine, elu
 from sapg_torchrl.modules.recurrent import RECURRENT_LAYERS
+from sapg_torchrl.ranks import Ranks
 
 
 class Trunk(nn.Module):
@@ -63,6 +65,19 @@ class Trunk(nn.Module):
         for layer in self.layers:
             x = elu(affine(x, layer))
         return x
+
+    @torch.no_grad()
+    def update_statistics(self, batch: TensorDictBase, valid: Tensor, ranks: Ranks) -> None:
+        """Move the encoder's normaliser, and cut off the features that have never varied.
+
+        Such a feature is standardised to 0, so its weights stay untrained, and on the day that
+        it moves it jumps to the clip. With zero weights that changes nothing until they learn.
+        """
+        norm = self.encoder.norm
+        if norm is not None:
+            norm.update(self.encoder.features(batch), valid, ranks)
+            reader: Any = self.first.from_input if self.state_key else self.first
+            reader.input.weight.masked_fill_(norm.dormant, 0.0)
 
     def _recur(self, tensordict: TensorDictBase, x: Tensor, policies: Policies) -> Tensor:
         batch = tensordict.batch_size

@@ -39,7 +39,7 @@ class LossKeys:
     action: NestedKey = "action"
     sample_log_prob: NestedKey = "action_log_prob"
     learner_log_prob: NestedKey = "learner_log_prob"
-    borrowed: NestedKey = "borrowed"
+    borrowed: NestedKey = keys.BORROWED
     advantage: NestedKey = "advantage"
     value_target: NestedKey = "value_target"
     value: NestedKey = "state_value"

@@ -15,7 +15,6 @@ from sapg_torchrl import keys
 from sapg_torchrl.actions import ActionBounds
 from sapg_torchrl.blocks import Blocks, membership
 from sapg_torchrl.errors import UsageError, require
-from sapg_torchrl.modules import ActorCritic
 from sapg_torchrl.modules.kernels import by_policy
 from sapg_torchrl.objectives import terms
 from sapg_torchrl.objectives.aggregation import Aggregation, LeaderFollower
@@ -129,12 +128,11 @@ class SAPGLoss(LossModule):
             f"entropy_coeff has {entropy.numel()} values for {self.num_policies} policies.",
         )
         self.register_buffer("entropy_coeff", entropy.expand(self.num_policies).clone())
-        if action_spec is None:
-            action_spec = _action_spec(actor_network)
-        self.bounds = ActionBounds(action_spec).to(device)
+        action_key, own_spec = _action(actor_network)
+        self.bounds = ActionBounds(own_spec if action_spec is None else action_spec).to(device)
         self._checked_envs: int | None = None
-        if isinstance(actor_network, ActorCritic):
-            self.set_keys(action=actor_network.specs.action_key)
+        if action_key is not None:
+            self.set_keys(action=action_key)
 
     @property
     def functional(self) -> bool:
@@ -304,14 +302,14 @@ class SAPGLoss(LossModule):
         self._checked_envs = len(policy_id)
 
 
-def _action_spec(actor: TensorDictModuleBase) -> TensorSpec:
-    """Return the bounds in an actor's spec, or [-1, 1] if it names none."""
+def _action(actor: TensorDictModuleBase) -> tuple[NestedKey | None, TensorSpec]:
+    """Return the action's key and bounds in an actor's spec, or [-1, 1] if it names none."""
     spec = getattr(actor, "spec", None)
     if spec is not None:
-        for entry in spec.values(True, True):
+        for key, entry in spec.items(True, True):
             if entry is not None:
-                return entry[(0,) * spec.ndim]
-    return Bounded(-1.0, 1.0, (1,))
+                return key, entry[(0,) * spec.ndim]
+    return None, Bounded(-1.0, 1.0, (1,))
 
 
 def _entropy(distribution: Distribution) -> Tensor:

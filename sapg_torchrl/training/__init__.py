@@ -1,4 +1,4 @@
-"""The training loop and evaluation, with no Hydra."""
+"""The training loop, evaluation and checkpoints, with no Hydra."""
 
 from sapg_torchrl.training.evaluation import evaluate
 from sapg_torchrl.training.learner import Learner

@@ -1,7 +1,6 @@
 """The checkpoint file. docs/runs.md describes its entries."""
 
-import os
-import pickle
+import io
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -11,27 +10,30 @@ from torch.utils._pytree import tree_map_only
 
 from sapg_torchrl import __version__
 from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.files import write_whole
 
 FORMAT = "sapg-torchrl"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+class CorruptCheckpointError(UsageError):
+    """A file that cannot be read as a checkpoint at all."""
 
 
 def save_checkpoint(path: Path, contents: dict[str, Any]) -> None:
     """Write plain values and tensors, on the CPU, so that `path` is either whole or absent."""
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            torch.save(tree_map_only(torch.Tensor, torch.Tensor.cpu, header | contents), file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    # In memory first, as torch.save reports a full disk as a fault of its own.
+    data = io.BytesIO()
+    torch.save(tree_map_only(torch.Tensor, torch.Tensor.cpu, header | contents), data)
+    write_whole(path, data.getbuffer())
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
-    """Read a checkpoint onto the CPU, without running any code that it may hold."""
+    """Read a checkpoint onto the CPU, without running any code that it may hold.
+
+    Version 1 lacks entries that version 2 added, and is otherwise the same.
+    """
     try:
         # torch.load does not verify the archive's checksums.
         with zipfile.ZipFile(path) as archive:
@@ -40,8 +42,10 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         contents = torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError as error:
         raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, OSError, EOFError) as error:
-        raise UsageError(
+    except MemoryError:
+        raise
+    except Exception as error:  # Damaged headers raise all kinds of errors.
+        raise CorruptCheckpointError(
             f"{path} is corrupt, or is not a checkpoint of sapg-torchrl. Use an earlier one."
         ) from error
     require(

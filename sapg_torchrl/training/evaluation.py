@@ -60,4 +60,14 @@ def evaluate(
             scored.append(stats.latest[owing & done])
         if on_step is not None:
             on_step()
+    collector.guard.warn(" of the evaluation")
     return dict(zip(stats.fields, torch.cat(scored).cpu().T, strict=False))
+
+
+def summarize(scores: dict[str, Tensor]) -> dict[str, float]:
+    """Return the mean and the "_std" of each of `evaluate`'s scores, and the "episodes"."""
+    return {
+        **{name: x.double().mean().item() for name, x in scores.items()},
+        **{f"{name}_std": x.double().std(correction=0).item() for name, x in scores.items()},
+        "episodes": len(scores["return"]),
+    }

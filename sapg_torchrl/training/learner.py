@@ -12,6 +12,7 @@ from sapg_torchrl.compilation import maybe_compile
 from sapg_torchrl.errors import require
 from sapg_torchrl.graphs import Captured, maybe_capture
 from sapg_torchrl.objectives import SAPGLoss
+from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.rows import where_rows
 
 
@@ -30,6 +31,8 @@ def minibatch_indices(size: int, count: int, device: torch.device) -> tuple[Tens
 class Learner:
     """Minimises a `SAPGLoss` with Adam.
 
+    A step whose loss or gradient is not finite, or that has no valid row, is skipped on all ranks.
+
     Args:
         loss: The loss, which holds the networks.
         lr: The initial learning rate.
@@ -37,9 +40,14 @@ class Learner:
         minibatches: Optimiser steps an epoch.
         schedule: Maps the rate and an epoch's mean KL to the next rate. None keeps it constant.
         max_grad_norm: The gradient is scaled down to this norm.
-        compile_update: Compile the minibatch's gather, both passes and the clipping, as one graph.
-        cuda_graphs: On a GPU, replay those and the optimiser step from one CUDA graph. All
-            batches must then have one shape.
+        compile_update: Compile the minibatch's gather and both passes, as one graph.
+        cuda_graphs: On a GPU, replay that and the optimiser step from CUDA graphs. All batches
+            must then have one shape.
+        ranks: The processes to average gradients and figures over. All start from rank 0's
+            weights, and need batches of one size.
+
+    Attributes:
+        steps: The optimiser steps that this object has begun.
     """
 
     def __init__(
@@ -53,13 +61,15 @@ class Learner:
         max_grad_norm: float = 1.0,
         compile_update: bool = False,
         cuda_graphs: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
         require(lr >= 0, f"lr cannot be negative, but is {lr}.")
         require(epochs >= 1 and minibatches >= 1, "epochs and minibatches must be at least 1.")
         require(loss.reduction != "none", "Learner needs a loss that is reduced to scalars.")
-        self.loss, self.schedule = loss, schedule
+        self.loss, self.schedule, self.ranks, self.steps = loss, schedule, ranks, 0
         self.epochs, self.minibatches, self.max_grad_norm = epochs, minibatches, max_grad_norm
         self._parameters = [p for p in loss.parameters() if p.requires_grad]
+        ranks.copy_first_([*loss.parameters(), *loss.buffers()])
         device = self._parameters[0].device
         self.lr = torch.tensor(float(lr), device=device)
         self.optimizer = torch.optim.Adam(self._parameters, fused=True, capturable=self.lr.is_cuda)
@@ -70,28 +80,30 @@ class Learner:
             self._differentiate_eagerly, device, enabled=compile_update, with_gradients=True
         )
         self._cuda_graphs = cuda_graphs
-        self._step = maybe_capture(self._step_plainly, device, enabled=cuda_graphs)
+        self._capture()
         self._entries: dict[NestedKey, Tensor] = {}
 
     def update(self, batch: TensorDictBase) -> dict[str, Tensor]:
         """Learn from what `SAPGLoss.prepare` returned.
 
         Returns:
-            The means over all steps of the loss's outputs and of "grad_norm", on the device.
+            The means of the loss's outputs and of "grad_norm" over the steps that were taken, and
+            the number of "skipped_updates", on the device.
         """
         self._hold(dict(batch.items(True, True)))
-        epoch_means = []
+        sums = []
         for _ in range(self.epochs):
             deal = minibatch_indices(len(batch), self.minibatches, self.lr.device)
             steps = [self._step(*minibatch) for minibatch in zip(*deal, strict=True)]
-            epoch_means.append(torch.stack(steps).mean(0))
+            sums.append(torch.stack(steps).sum(0))
             if self.schedule is not None:
-                kl = epoch_means[-1][self.loss.out_keys.index("kl")]
-                self.lr.copy_(self.schedule(self.lr, kl))
-        if not isinstance(self._step, Captured):
+                kl, taken = sums[-1][self.loss.out_keys.index("kl")], sums[-1][-1]
+                self.lr.copy_(torch.where(taken > 0, self.schedule(self.lr, kl / taken), self.lr))
+        if not isinstance(self._measure, Captured):
             self._entries = {}
-        names = [*self.loss.out_keys, "grad_norm"]
-        return dict(zip(names, torch.stack(epoch_means).mean(0), strict=True))
+        totals = torch.stack(sums).sum(0)
+        means = zip([*self.loss.out_keys, "grad_norm"], totals[:-1] / totals[-1], strict=True)
+        return {**dict(means), "skipped_updates": self.epochs * len(steps) - totals[-1]}
 
     def state_dict(self) -> dict[str, Any]:
         """Return the learning rate and Adam's moments."""
@@ -103,11 +115,17 @@ class Learner:
         # Loading copies the groups, which would cut the optimiser off from the schedule's tensor.
         self.optimizer.param_groups[0]["lr"] = self.lr.copy_(state["lr"])
         # A graph that was recorded before would go on updating the old moments.
-        self._step = maybe_capture(self._step_plainly, self.lr.device, enabled=self._cuda_graphs)
+        self._capture()
+
+    def _capture(self) -> None:
+        # Two graphs, so that the exchange between ranks is in neither.
+        device, enabled = self.lr.device, self._cuda_graphs
+        self._measure = maybe_capture(self._measure_plainly, device, enabled=enabled)
+        self._apply = maybe_capture(self._apply_plainly, device, enabled=enabled)
 
     def _hold(self, entries: dict[NestedKey, Tensor]) -> None:
         """Put the batch where the step reads it: for a graph, at the same address every time."""
-        if not isinstance(self._step, Captured):
+        if not isinstance(self._measure, Captured):
             self._entries = entries
         elif not self._entries:
             self._entries = {key: entry.clone() for key, entry in entries.items()}
@@ -116,24 +134,37 @@ class Learner:
                 require(held.shape == entries[key].shape, "With cuda_graphs, keep one batch size.")
                 held.copy_(entries[key])
 
-    def _step_plainly(self, samples: Tensor, padding: Tensor) -> Tensor:
-        gradients, figures = self._differentiate(self._entries, samples, padding)
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            parameter.grad = gradient
-        self.optimizer.step()
-        return figures
+    def _step(self, samples: Tensor, padding: Tensor) -> Tensor:
+        measured = self.ranks.mean_(self._measure(samples, padding))
+        self.steps += 1
+        return self._apply(measured)
+
+    def _measure_plainly(self, samples: Tensor, padding: Tensor) -> Tensor:
+        return self._differentiate(self._entries, samples, padding)
 
     def _differentiate_eagerly(
         self, entries: dict[NestedKey, Tensor], samples: Tensor, padding: Tensor
-    ) -> tuple[list[Tensor], Tensor]:
-        """Return a minibatch's clipped gradient, and the loss's outputs followed by its norm."""
+    ) -> Tensor:
+        """Return one vector: a minibatch's gradient, the loss's outputs, and its valid rows."""
         picked = {key: entry[samples] for key, entry in entries.items()}
-        picked[keys.MASK] = where_rows(padding.unsqueeze(1), False, picked[keys.MASK])
-        out = self.loss(TensorDict(picked, picked[keys.MASK].shape))
+        mask = picked[keys.MASK] = where_rows(padding.unsqueeze(1), False, picked[keys.MASK])
+        out = self.loss(TensorDict(picked, mask.shape))
         losses = torch.stack([out[key] for key in self.loss.out_keys if key.startswith("loss_")])
         gradients = torch.autograd.grad(losses.sum(), self._parameters, materialize_grads=True)
-        norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
-        shrink = (self.max_grad_norm / (norm + 1e-6)).clamp_max(1)
-        figures = torch.stack([*[out[key].detach() for key in self.loss.out_keys], norm])
-        # Fused Adam reads a gradient's memory in its parameter's order.
-        return [(gradient * shrink).contiguous() for gradient in gradients], figures
+        figures = torch.stack([*[out[key].detach() for key in self.loss.out_keys], mask.sum()])
+        return torch.cat([*[gradient.flatten() for gradient in gradients], figures])
+
+    def _apply_plainly(self, measured: Tensor) -> Tensor:
+        """Step, and return the loss's outputs, the gradient's norm and 1. Skipped: zeros."""
+        gradient, figures, rows = measured.tensor_split([-1 - len(self.loss.out_keys), -1])
+        parts = gradient.split([parameter.numel() for parameter in self._parameters])
+        for parameter, part in zip(self._parameters, parts, strict=True):
+            parameter.grad = part.view_as(parameter).to(parameter.dtype)
+        norm = gradient.dot(gradient).sqrt()
+        figures = torch.cat([figures, norm[None], torch.ones_like(rows)])
+        taken = figures.sum().isfinite() & (rows[0] > 0)
+        # Fused Adam divides by the first and obeys the second, on the device, as for GradScaler.
+        excess = ((norm + 1e-6) / self.max_grad_norm).clamp_min(1)
+        vars(self.optimizer).update(grad_scale=excess.float(), found_inf=(~taken).float())
+        self.optimizer.step()
+        return torch.where(taken, figures, 0.0)

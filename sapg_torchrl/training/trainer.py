@@ -1,34 +1,24 @@
 """One iteration: collect, update, measure."""
 
-import logging
-import math
 import time
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from sapg_torchrl.collectors import BlockCollector
-from sapg_torchrl.envs.hooks import curriculum, env_metrics, set_curriculum
-from sapg_torchrl.errors import UsageError
+from sapg_torchrl.errors import require
 from sapg_torchrl.modules import ActorCritic
 from sapg_torchrl.stopwatch import Stopwatch
 from sapg_torchrl.training.learner import Learner
-
-logger = logging.getLogger(__name__)
-
-Metrics = dict[str, float | None]
-"""One iteration's figures. None stands for one that does not exist yet, or is not finite."""
-
-_BOOTSTRAPS = (
-    "Time-outs bootstrap from the final observation.",
-    "Time-outs bootstrap from the observation before the step where the env loses the final one.",
-)
+from sapg_torchrl.training.monitor import Metrics, Monitor
+from sapg_torchrl.training.rank_state import load_rank_state, own_rank_state, rank_state
 
 
 class Trainer:
     """Iterating over it trains until the collector's `total_frames`, and yields `Metrics`.
+
+    With several ranks, all of them call `step`, `state_dict` and `load_state_dict` together.
 
     Args:
         model: The model that the collector and the learner's loss share.
@@ -38,102 +28,97 @@ class Trainer:
     Attributes:
         iteration: The number of finished iterations.
         seconds: The time that they took.
+        monitor: The `Monitor`, which has the leader's score.
+        under_way: An iteration has begun and not ended. It stays set if one raises.
     """
 
     def __init__(self, model: ActorCritic, collector: BlockCollector, learner: Learner) -> None:
+        require(collector.ranks == learner.ranks, "Give the collector and the learner equal ranks.")
         self.model, self.collector, self.learner = model, collector, learner
-        self.iteration, self.seconds = 0, 0.0
-        # Kept here, so that a checkpoint can be written after the simulator has died.
-        self._curriculum = curriculum(collector.env)
-        self._env_failure: UsageError | None = None
+        self.ranks = learner.ranks
+        self.iteration, self.seconds, self.under_way = 0, 0.0, False
+        self.monitor = Monitor(collector, bootstraps=learner.loss.batch_maker.bootstrap_timeouts)
         self._stopwatch = Stopwatch(collector.device)
         collector.on_phase_end = self._stopwatch.mark
-        self._unannounced = set(_BOOTSTRAPS if learner.loss.batch_maker.bootstrap_timeouts else ())
+        self._frames_before = self._steps_before = 0
 
     def __iter__(self) -> Iterator[Metrics]:
         while not self.collector.finished:
             yield self.step()
 
+    @property
+    def intact(self) -> bool:
+        """Whether the weights are those of the last finished iteration, and so can be saved."""
+        return not self.under_way or self.learner.steps == self._steps_before
+
     def step(self) -> Metrics:
         """Run one iteration."""
-        if self._env_failure is not None:
-            raise self._env_failure
-        start = time.perf_counter()
-        figures = self._work()
-        values = torch.stack(list(figures.values())).tolist()
-        # Seven digits are all that float32 has: 0.001 is logged as such, not as 0.00100000005.
-        measured: Metrics = {k: float(f"{x:.7g}") for k, x in zip(figures, values, strict=True)}
-        measured |= self._episode_metrics() | self._env_metrics()
-        measured |= {f"time/{phase}": x for phase, x in self._stopwatch.read().items()}
-        self._announce_bootstraps()
-
+        self._frames_before, self._steps_before = self.collector.frames, self.learner.steps
+        self.under_way, start = True, time.perf_counter()
+        if self.monitor.failure is not None:
+            raise self.monitor.failure
+        measured = self.monitor.read(self._work(), self._stopwatch.read())
         elapsed = time.perf_counter() - start
         self.iteration += 1
         self.seconds += elapsed
+        self.under_way = False
         return {
             "iteration": self.iteration,
             "frames": self.collector.frames,
-            "fps": self.collector.frames_per_batch / elapsed,
+            "fps": (self.collector.frames - self._frames_before) / elapsed,
             "seconds": self.seconds,
-            **{k: x if x is not None and math.isfinite(x) else None for k, x in measured.items()},
+            **measured,
         }
 
     def _work(self) -> dict[str, Tensor]:
         """Do the part of `step` that stays on the device, and return its figures."""
         self._stopwatch.start()
         if self.iteration == 0:
-            self.model.guess_statistics(self.collector.current)
+            first = self.collector.current
+            self.model.guess_statistics(first, ~self.collector.guard.stale, self.ranks)
         rollout = self.collector.rollout()
         self._stopwatch.mark("policy")
         loss = self.learner.loss
         batch = loss.prepare(rollout)
         figures = self.learner.update(batch)
-        self.model.update_statistics(batch)
+        self.model.update_statistics(batch, ranks=self.ranks)
         self._stopwatch.mark("update")
         del figures["ESS"]  # A mean over minibatches, which overstates it.
         return figures | {"ess": loss.effective_sample_size(batch), "lr": self.learner.lr}
 
     def state_dict(self) -> dict[str, Any]:
-        """Return all that training goes on from, as tensors and plain values."""
+        """Return all that training goes on from, as tensors and plain values.
+
+        Rank 0 gets the whole of it. After an iteration that broke off, no other rank is asked,
+        and the envs and the random numbers are left out.
+        """
+        collector, curriculum = dict(self.collector.state_dict()), self.monitor.curriculum
+        if self.under_way:
+            collector["frames"], ranks = self._frames_before, []
+        else:
+            ranks = self.ranks.gather_on_first(rank_state(self.collector, curriculum))
         return {
             "iteration": self.iteration,
             "seconds": self.seconds,
             "model": self.model.state_dict(),
             "learner": self.learner.state_dict(),
-            "collector": dict(self.collector.state_dict()),
-            "curriculum": self._curriculum,
+            "collector": collector,
+            "curriculum": curriculum,
+            "monitor": self.monitor.state_dict(),
+            "ranks": ranks,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from `state_dict`, with new episodes."""
-        self.iteration, self.seconds = state["iteration"], state["seconds"]
+        """Go on from rank 0's `state_dict`.
+
+        With as many ranks and envs as it had, the global random generators go on too, and so do
+        the episodes of an env that can be restored.
+        """
+        self.iteration, self.seconds, self.under_way = state["iteration"], state["seconds"], False
         self.model.load_state_dict(state["model"])
         self.learner.load_state_dict(state["learner"])
-        self.collector.load_state_dict(state["collector"])
-        set_curriculum(self.collector.env, state["curriculum"])
-        self._curriculum = state["curriculum"]
-
-    def _env_metrics(self) -> dict[str, float]:
-        try:
-            self._curriculum = curriculum(self.collector.env)
-            return env_metrics(self.collector.env)
-        except UsageError as error:
-            # The simulator died during the update, which still counts. The next step reports it.
-            self._env_failure = error
-            return {}
-
-    def _episode_metrics(self) -> Metrics:
-        policies = self.collector.episodes.summary()
-        return policies[0] | {
-            f"policy_{policy}/{name}": value
-            for policy, figures in enumerate(policies)
-            for name, value in figures.items()
-        }
-
-    def _announce_bootstraps(self) -> None:
-        """Say which bootstrap is in use, when the first time-out of each kind shows it."""
-        seen = self.collector.episodes.timeouts.any(0).tolist()
-        for message, happened in zip(_BOOTSTRAPS, seen, strict=True):
-            if happened and message in self._unannounced:
-                self._unannounced.remove(message)
-                logger.info(message)
+        collector = self.collector
+        own = own_rank_state(state, self.ranks, len(collector.policy_id), collector.device) or state
+        load_rank_state(collector, own)
+        self.monitor.curriculum = own["curriculum"]
+        self.monitor.load_state_dict(state.get("monitor", {}))

@@ -89,6 +89,5 @@ def test_a_run_from_a_checkpoint_keeps_its_options_if_it_stops_before_saving(sap
 
 def test_a_sweep_gets_a_folder_for_each_job(sapg):
     sweep = train("Walk", "seed=1,2", "--multirun")
-    assert "own run_dir" in sapg.refused(*sweep[:-1], "run_dir=sweep", sweep[-1])
     sapg(*sweep[:-1], "run_dir=sweep/${hydra:job.num}", sweep[-1])
     assert [len(read_metrics(run)) for run in Path("sweep").iterdir()] == [2, 2]

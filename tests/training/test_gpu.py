@@ -15,7 +15,8 @@ def test_graphs_equal_eager(overrides, discrete, compiled):
     got = run(trainer)
     assert trainer.collector._act.replay
     assert trainer.collector._observe.replay
-    assert trainer.learner._step.replay
+    assert trainer.learner._measure.replay
+    assert trainer.learner._apply.replay
     torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-4)
 
 

@@ -103,10 +103,11 @@ class Recorder:
             raise RuntimeError("operation not permitted when stream is capturing")
         # Recording has no effects, so those of this call are undone.
         tensors = self.state()
-        before = [x.clone() for x in tensors]
+        touched = [*tensors, *pytree.tree_leaves(call.args)]
+        before = [x.clone() for x in touched]
         with torch.random.fork_rng():
             outputs = call()
-        torch._foreach_copy_(tensors, before)
+        torch._foreach_copy_(touched, before)
 
         def replay():
             self.replays += 1
@@ -127,7 +128,8 @@ def test_replaying_or_falling_back_changes_no_result(monkeypatch, caplog, fails)
 
         def state():
             if isinstance(owner, block.BlockCollector):
-                return [*owner.episodes.buffers(), *owner.policy.state_dict().values()]
+                counts = [*owner.episodes.buffers(), *owner.guard.buffers()]
+                return [*counts, *owner.policy.state_dict().values()]
             return pytree.tree_leaves([owner.loss.state_dict(), owner.state_dict(), owner._entries])
 
         recorders.append(Recorder(state, fails))
@@ -140,5 +142,5 @@ def test_replaying_or_falling_back_changes_no_result(monkeypatch, caplog, fails)
         got = run(drift_trainer("cpu", *overrides))
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
     # Twelve env steps and 24 optimiser steps, of which the first three warm up.
-    assert [recorder.replays for recorder in recorders] == ([0, 0, 0] if fails else [9, 9, 21])
+    assert [recorder.replays for recorder in recorders] == ([0] * 4 if fails else [9, 9, 21, 21])
     assert ["without a CUDA graph" in x.getMessage() for x in caplog.records] == [True] * fails

@@ -130,11 +130,8 @@ class Shard:
 
     def advance(self, action: np.ndarray) -> dict[str, Any]:
         """Step every env, and return the fields of a `SimulatorStep`."""
-        env = self.env
-        stepped = env.step(self.current.set(env.action_key, torch.tensor(action)))
-        # A reset may overwrite the step's buffers.
-        outcome = stepped["next"].clone()
-        self.current = env.maybe_reset(env.step_mdp(stepped))
+        self.current.set(self.env.action_key, torch.tensor(action))
+        outcome, self.current = hooks.step_and_maybe_reset(self.env, self.current)
         done, terminated = outcome["done"], outcome["terminated"]
         step = {
             "observation": self._observation(self.current),

@@ -1,0 +1,99 @@
+"""Joining a job's other ranks, and ending with them."""
+
+import atexit
+import contextlib
+import functools
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import distributed as dist
+
+from sapg_torchrl.app.launchers import Place
+from sapg_torchrl.app.signals import StopSignals
+from sapg_torchrl.errors import UsageError
+from sapg_torchrl.ranks import ALONE, Ranks
+
+logger = logging.getLogger(__name__)
+
+_TIME_TO_JOIN = timedelta(minutes=5)
+# Ranks wait for each other through a simulator's start, and for rank 0 through an evaluation.
+_TIME_TO_ANSWER = timedelta(hours=2)
+# The heartbeat needs only a turn of the interpreter. Silence this long is a machine gone.
+_TIME_TO_BEAT = timedelta(minutes=10)
+_BEAT_SECONDS, _SECONDS_TO_NOTICE, _SECONDS_TO_END = 0.5, 2.0, 30.0
+
+
+@contextlib.contextmanager
+def joined(place: Place, device: torch.device) -> Iterator[tuple[Ranks, StopSignals]]:
+    """Be one of a job's ranks, all of which stop when one is signalled or lost."""
+    if place.size == 1:
+        with StopSignals() as stop:
+            yield ALONE, stop
+        return
+    group, ending = _connect(place, device), threading.Event()
+    if place.rank > 0:
+        logging.getLogger("sapg_torchrl").setLevel(logging.WARNING)
+    with StopSignals() as stop:
+        heart = threading.Thread(target=_beat, args=(group, stop, ending), daemon=True)
+        heart.start()
+        try:
+            yield Ranks.of_process_group(), stop
+        finally:
+            ending.set()
+            heart.join(_SECONDS_TO_END)
+
+
+@functools.cache
+def _connect(place: Place, device: torch.device) -> Any:
+    """Start the default group, once for all the jobs of a sweep. Return one for the heartbeat."""
+    logger.info("Rank %d of %d meets the others at %s:%d.", *place[:2], place.host, place.port)
+    os.environ.update(MASTER_ADDR=place.host, MASTER_PORT=str(place.port))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    try:
+        meeting = dist.rendezvous("env://", place.rank, place.size, timeout=_TIME_TO_JOIN)
+        # Torchrun's store outlives the ranks that it restarts, and still holds their addresses.
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
+            store=dist.PrefixStore(f"sapg/{attempt}", next(meeting)[0]),
+            rank=place.rank,
+            world_size=place.size,
+            timeout=_TIME_TO_ANSWER,
+        )
+        atexit.register(dist.destroy_process_group)
+        return dist.new_group(backend="gloo", timeout=_TIME_TO_BEAT)
+    except RuntimeError as error:
+        raise UsageError(
+            f"Rank {place.rank} of {place.size} could not meet the others at {place.host}:"
+            f"{place.port}: {str(error).strip().splitlines()[0]}\nCheck MASTER_ADDR and "
+            "MASTER_PORT. To train alone under a launcher, set WORLD_SIZE=1."
+        ) from error
+
+
+def _beat(group: Any, stop: StopSignals, ending: threading.Event) -> None:
+    """Pass stop signals on, and end this process if another ends without it.
+
+    The main thread notices a lost rank only at its next exchange, and under NCCL not even then.
+    """
+    with contextlib.suppress(RuntimeError):
+        while True:
+            news = torch.tensor([ending.wait(_BEAT_SECONDS), stop.number])
+            dist.all_reduce(news, dist.ReduceOp.MAX, group)
+            ended, number = news.tolist()
+            if number and not stop.number and not ending.is_set():
+                os.kill(os.getpid(), number)
+            if ended:
+                break
+    if not ending.wait(_SECONDS_TO_NOTICE):
+        if not stop.number:
+            logger.warning("Rank %d is stopping, as another rank has ended.", dist.get_rank())
+            os.kill(os.getpid(), signal.SIGTERM)
+        if not ending.wait(_SECONDS_TO_END):
+            os._exit(1)

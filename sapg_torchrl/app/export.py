@@ -1,0 +1,31 @@
+"""`sapg export`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from sapg_torchrl.app.parsing import key_of, shows_help, typed
+from sapg_torchrl.app.schema import ExportConfig
+from sapg_torchrl.deployment import export_onnx, load_policy
+from sapg_torchrl.errors import require
+
+logger = logging.getLogger(__name__)
+
+
+def export(arguments: Sequence[str]) -> None:
+    """Write one of a checkpoint's policies as ONNX."""
+    if shows_help("export", ExportConfig, arguments):
+        return
+    require(
+        "checkpoint" in map(key_of, arguments),
+        "Name what to export: checkpoint=PATH, a .pt file or a run folder.",
+    )
+    config = typed(ExportConfig, {}, arguments)
+    # This also keeps a slip of the hand from overwriting a checkpoint.
+    require(Path(config.out).suffix == ".onnx", f"out must name a .onnx file, not {config.out}.")
+    policy = load_policy(config.checkpoint, policy=config.policy)
+    difference = export_onnx(policy, config.out)
+    logger.info(
+        "Wrote %s, policy %d of %s. In onnxruntime it is within %.1g of the trained policy.",
+        *(config.out, config.policy, policy.origin["checkpoint"], difference),
+    )

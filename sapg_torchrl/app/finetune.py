@@ -1,0 +1,24 @@
+"""`finetune=`: a new run that starts from a checkpoint's weights and normalisers."""
+
+from typing import Any
+
+import torch
+
+from sapg_torchrl.app import tasks
+from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.specs import EnvSpecs
+
+_BY_POLICY = ("vectors", "action_head.log_std")
+
+
+def take_weights(model: ActorCritic, checkpoint: dict[str, Any], *, reset_std: bool) -> None:
+    """Give a new model the checkpoint's weights. The bounds of its actions stay its env's.
+
+    Where the numbers of policies differ, policy j starts as the saved policy j modulo theirs.
+    """
+    tasks.check_specs(EnvSpecs.from_dict(checkpoint["specs"]), model.specs)
+    saved, own = dict(checkpoint["model"]), model.state_dict()
+    policies = torch.arange(model.num_policies) % len(saved["vectors"])
+    saved |= {name: saved[name][policies] for name in _BY_POLICY if name in saved}
+    fresh = ("action_head.bounds.", *(["action_head.log_std"] if reset_std else []))
+    model.load_state_dict(saved | {name: x for name, x in own.items() if name.startswith(fresh)})

@@ -1,0 +1,78 @@
+"""Signals that ask a run to save and stop."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+# Submitit announces pre-emption with SIGUSR2.
+_STOPPING = [
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+    if hasattr(signal, name)
+]
+_RECHECK_SECONDS = 0.1
+
+
+class Stopped(KeyboardInterrupt):
+    """The run was cut short by the signal with this `number`."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"Stopped by {signal.Signals(number).name}.")
+        self.number = number
+
+
+class StopSignals:
+    """Notes a signal for the training loop, and raises `Stopped` where waiting is pointless.
+
+    TorchRL's `StopOnSignal` gives up on a second signal, but schedulers and launchers often send
+    one twice. Here only a second Ctrl-C does.
+
+    Attributes:
+        number: The first signal, or 0.
+        patience: Returns how many seconds after the signal the work at hand may be broken off.
+    """
+
+    def __init__(self) -> None:
+        self.number = 0
+        self.patience: Callable[[], float] = lambda: 0.0
+        self._since, self._raised, self._requeue = math.inf, False, False
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> "StopSignals":
+        self.listen()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._raised = True
+        if getattr(signal, "SIGALRM", None) in self._previous:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        # The state is saved and the folder is free, so submitit's handler may now requeue the job.
+        if self._requeue and callable(self._previous[signal.SIGUSR2]):
+            signal.raise_signal(signal.SIGUSR2)
+
+    def listen(self) -> None:
+        """Install the handlers. Call it again after starting a simulator that has its own."""
+        if threading.current_thread() is threading.main_thread():
+            for number in _STOPPING:
+                self._previous.setdefault(number, signal.signal(number, self._receive))
+
+    def _receive(self, number: int, frame: Any) -> None:
+        self._requeue |= number == getattr(signal, "SIGUSR2", None)
+        if not self.number:
+            self.number, self._since = number, time.monotonic()
+            if hasattr(signal, "SIGALRM"):
+                self._previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._recheck)
+                signal.setitimer(signal.ITIMER_REAL, _RECHECK_SECONDS, _RECHECK_SECONDS)
+        elif number == signal.SIGINT and time.monotonic() - self._since > 1:
+            raise Stopped(number)
+        self._recheck()
+
+    def _recheck(self, *_: Any) -> None:
+        if not self._raised and time.monotonic() - self._since >= self.patience():
+            self._raised = True
+            raise Stopped(self.number)

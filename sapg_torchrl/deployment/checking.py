@@ -1,0 +1,90 @@
+"""Running an export against the model that it came from."""
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+from torchrl.envs import ExplorationType, set_exploration_type
+from torchrl.modules import set_recurrent_mode
+
+from sapg_torchrl import keys
+from sapg_torchrl.deployment.policy import Policy
+from sapg_torchrl.errors import import_extra, require
+from sapg_torchrl.specs import is_index
+
+TOLERANCE = 1e-5
+_STEPS, _BATCHES = 50, (1, 7)
+
+
+def random_observations(
+    policy: Policy, batch: int, generator: torch.Generator
+) -> dict[str, Tensor]:
+    """Return observations like those of training, some of them far enough out to be clipped."""
+    encoder = policy.model.trunk.encoder
+    features = torch.randn(batch, encoder.size, generator=generator)
+    features *= torch.where(torch.rand(features.shape, generator=generator) < 0.05, 6, 1)
+    if encoder.norm is not None:
+        features = encoder.norm.denormalize(features)
+    observations = {}
+    for (name, spec), part in zip(policy.inputs.items(), encoder.split(features), strict=True):
+        if is_index(spec):
+            part = torch.randint(int(spec.n), (batch, *spec.shape), generator=generator)
+        elif not spec.dtype.is_floating_point:
+            part = part.round().abs()
+        observations[name] = part.reshape(batch, *spec.shape).to(spec.dtype)
+    return observations
+
+
+@torch.no_grad()
+def check_export(data: bytes, policy: Policy) -> float:
+    """Return the largest difference between an ONNX model and the policy, if it is tolerable.
+
+    Both run 50 steps with one reset, at two batch sizes. The reference is the model as a collector
+    calls it, not the wrapper that was exported.
+    """
+    runtime = import_extra("onnxruntime", "onnx")
+    session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    model, generator, largest = policy.model, torch.Generator().manual_seed(0), 0.0
+    state_key = model.trunk.state_key
+    for batch in _BATCHES:
+        for step in range(_STEPS):
+            if step % (_STEPS // 2) == 0:
+                state = torch.zeros(batch, policy.state_size)
+            feed = random_observations(policy, batch, generator)
+            row = TensorDict({policy.keys[name]: x for name, x in feed.items()}, [batch])
+            row[keys.POLICY_ID] = torch.full((batch,), policy.policy_id)
+            for key, spec in (model.specs.critic_observation or {}).items():
+                row.setdefault(key, spec.zero((batch,)))
+            if state_key:
+                feed["state"] = row[state_key] = state
+            with set_exploration_type(ExplorationType.DETERMINISTIC), set_recurrent_mode(False):
+                model(row)
+            outputs = session.run(None, {name: x.numpy() for name, x in feed.items()})
+            differences = [_action_difference(torch.tensor(outputs[0]), row, policy)]
+            if state_key:
+                state = row["next", state_key]
+                differences.append(_difference(torch.tensor(outputs[1]), state, torch.ones(())))
+            for difference in differences:
+                require(
+                    difference <= TOLERANCE,
+                    f"The export differs from the trained policy by {difference:.2g}, which is "
+                    f"more than {TOLERANCE:g}, so no file was written. Check that the checkpoint "
+                    "plays, and upgrade onnxruntime and onnxscript.",
+                )
+                largest = max(largest, difference)
+    return largest
+
+
+def _action_difference(action: Tensor, row: TensorDict, policy: Policy) -> float:
+    expected = policy.bounds(row[policy.model.specs.action_key])
+    if action.shape != expected.shape or action.dtype != expected.dtype:
+        return torch.inf
+    if "logits" not in row:
+        return _difference(action, expected, policy.bounds.radius)
+    # Rounding may break a tie the other way, so choices are compared by how likely they are.
+    choices = policy.model.action_head.distribution({"logits": row["logits"]})
+    return _difference(choices.log_prob(action), choices.log_prob(expected), torch.ones(()))
+
+
+def _difference(got: Tensor, expected: Tensor, unit: Tensor) -> float:
+    """Return the largest error, relative for numbers beyond 1, where float32 is coarser."""
+    return float(((got - expected).abs() / expected.abs().maximum(unit).clamp_min(1)).max())

@@ -1,0 +1,120 @@
+"""Writing a policy as ONNX."""
+
+import contextlib
+import copy
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sapg_torchrl import __version__
+from sapg_torchrl.deployment.checking import check_export, random_observations
+from sapg_torchrl.deployment.policy import Policy
+from sapg_torchrl.errors import UsageError, import_extra, require
+from sapg_torchrl.files import write_whole
+
+OPSET = 18
+
+
+def export_onnx(policy: Policy, path: Path | str) -> float:
+    """Write `policy` as one ONNX file for any batch size. docs/export.md describes it.
+
+    It is first run in onnxruntime against the model, and nothing is written if they disagree.
+    TorchRL's `export_onnx_policy` would fix the batch at one.
+
+    Returns:
+        The largest difference that the check saw.
+    """
+    path = Path(path).expanduser()
+    require(path.parent.is_dir(), f"Cannot write {path}: create its folder first.")
+    require(not path.is_dir(), f"{path} is a folder. Name a file, such as policy.onnx.")
+    for package in ("onnx", "onnxscript", "onnxruntime"):
+        import_extra(package, "onnx")
+    require(
+        policy.model.precision == "fp32",
+        "Only an fp32 model can be exported. load_policy gives one for any checkpoint.",
+    )
+    policy = copy.deepcopy(policy).cpu().eval()
+    proto = _convert(policy)
+    for name, value in _metadata(policy).items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        proto.metadata_props.add(key=name, value=text)
+    proto.producer_name, proto.producer_version = "sapg-torchrl", __version__
+    data = proto.SerializeToString()
+    difference = check_export(data, policy)
+    try:
+        write_whole(path, data)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+    return difference
+
+
+class _Flat(nn.Module):
+    """A policy with the positional inputs and outputs of the file."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        names = self.policy.inputs
+        outputs = self.policy(dict(zip(names, inputs, strict=False)), *inputs[len(names) :])
+        return tuple(output for output in outputs if output is not None)
+
+
+def _convert(policy: Policy) -> Any:
+    example = random_observations(policy, 3, torch.Generator())
+    outputs = ["action"]
+    if policy.state_size:
+        require(
+            not {"state", "next_state"} & set(example),
+            'The recurrent state is called "state" in the file. Rename the observation.',
+        )
+        example["state"] = torch.zeros(3, policy.state_size)
+        outputs.append("next_state")
+    batch = torch.export.Dim("batch")
+    with _quiet():
+        program = torch.onnx.export(
+            _Flat(policy).eval(),
+            (list(example.values()),),
+            input_names=list(example),
+            output_names=outputs,
+            dynamic_shapes=([{0: batch}] * len(example),),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    # These are tracebacks, with this machine's paths in them.
+    for node in proto.graph.node:
+        del node.metadata_props[:]
+    return proto
+
+
+def _metadata(policy: Policy) -> dict[str, Any]:
+    specs = policy.model.specs.to_dict()
+    inputs = dict(zip(policy.inputs, specs["observation"], strict=True))
+    outputs = {"action": specs["action"]}
+    if policy.state_size:
+        state = {"kind": "state", "shape": [policy.state_size], "dtype": "float32"}
+        inputs["state"] = state | {"initial": 0.0}
+        outputs["next_state"] = state
+    return {"inputs": inputs, "outputs": outputs, "policy": policy.policy_id, **policy.origin}
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the exporter's remarks on its own internals, and on packages that are not needed."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,117 @@
+"""One trained policy as a plain function of tensors."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor, nn
+from torchrl.modules import set_recurrent_mode
+
+from sapg_torchrl import keys
+from sapg_torchrl.actions import ActionBounds
+from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.specs import EnvSpecs
+from sapg_torchrl.training.run_folder import open_checkpoint
+
+Array = Tensor | np.ndarray
+
+
+class Policy(nn.Module):
+    """Maps raw observations to the actions that `sapg play` would give the env.
+
+    Args:
+        model: The trained model.
+        policy_id: Which of its policies acts.
+        origin: Plain values that say where it came from, for an export's metadata.
+
+    Attributes:
+        inputs: One env's spec of each observation, by name. A single one is called "observation",
+            and several go by their keys, with dots between levels.
+        state_size: The width of the recurrent state, or 0.
+    """
+
+    def __init__(
+        self, model: ActorCritic, policy_id: int = 0, origin: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__()
+        require(
+            0 <= policy_id < model.num_policies,
+            f"There is no policy {policy_id}: the ids run from 0 to {model.num_policies - 1}.",
+        )
+        self.model, self.policy_id, self.origin = model, policy_id, dict(origin or {})
+        self.bounds = ActionBounds(model.specs.action).to(model.vectors.device)
+        observed = dict(model.specs.observation.items(True, True))
+        self.keys = {
+            keys.OBSERVATION if len(observed) == 1 else keys.dotted(k): k for k in observed
+        }
+        self.inputs = {name: observed[key] for name, key in self.keys.items()}
+        self.state_size = model.trunk.state_size
+        self._action_dtype = model.specs.action.dtype
+
+    def forward(
+        self, observation: Array | Mapping[str, Array], state: Array | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Take one step for a batch of envs.
+
+        Args:
+            observation: `[batch, ...]`, or a mapping of such arrays with the names in `inputs`.
+            state: What the last call returned. None, or zeros in an env's row, starts an episode.
+
+        Returns:
+            The actions `[batch, ...]`, and the next state, which is None without an RNN.
+        """
+        named = observation if isinstance(observation, Mapping) else {keys.OBSERVATION: observation}
+        entries = {key: self._entry(name, named) for name, key in self.keys.items()}
+        first = next(iter(entries.values()))
+        batch, state_key = first.shape[:1], self.model.trunk.state_key
+        entries[keys.POLICY_ID] = first.new_full(batch, self.policy_id, dtype=torch.int64)
+        if state is not None:
+            require(state_key is not None, "This policy has no RNN, so it takes no state.")
+            entries[state_key] = torch.as_tensor(state, dtype=torch.float32, device=first.device)
+            if entries[state_key].shape != (*batch, self.state_size):
+                wanted = [*batch, self.state_size]
+                raise UsageError(f"state must have shape {wanted}, not {list(state.shape)}.")
+        step = TensorDict(entries, batch)
+        with torch.no_grad(), set_recurrent_mode(False):
+            action = self.model.get_dist(step).mode.to(self._action_dtype)
+        return self.bounds(action), None if state_key is None else step["next", state_key]
+
+    def _entry(self, name: str, named: Mapping[str, Array]) -> Tensor:
+        require(name in named, f"The policy reads {', '.join(self.inputs)}, but {name} is missing.")
+        spec = self.inputs[name]
+        entry = torch.as_tensor(named[name], device=self.bounds.low.device)
+        if entry.ndim == 0 or entry.shape[1:] != spec.shape:
+            wanted = ", ".join(map(str, ["batch", *spec.shape]))
+            raise UsageError(f"{name} must have shape [{wanted}], not {list(entry.shape)}.")
+        return entry
+
+
+def load_model(checkpoint: Mapping[str, Any]) -> ActorCritic:
+    """Return the model in a checkpoint's contents, on the CPU and in fp32."""
+    config = checkpoint["config"]
+    # Building it draws weights, which must not use up the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        specs = EnvSpecs.from_dict(checkpoint["specs"])
+        model = ActorCritic(specs, num_policies=config["num_blocks"], **config["model"])
+    model.load_state_dict(checkpoint["model"])
+    return model
+
+
+def load_policy(
+    location: Path | str, *, policy: int = 0, device: torch.device | str = "cpu"
+) -> Policy:
+    """Return a policy of a checkpoint, or of a run folder's latest. The default is the leader."""
+    path, checkpoint = open_checkpoint(location)
+    config = checkpoint["config"]
+    origin = {
+        "checkpoint": str(path),
+        "task": config["task"]["id"] or config["task"]["factory"],
+        "iteration": checkpoint["iteration"],
+        "frames": checkpoint["collector"]["frames"],
+        "config": config,
+    }
+    return Policy(load_model(checkpoint).to(device), policy, origin).requires_grad_(False).eval()

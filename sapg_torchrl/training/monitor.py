@@ -1,0 +1,159 @@
+"""An iteration's figures, joined over the ranks, and what the log has to say about them."""
+
+import logging
+import math
+import statistics
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.envs.hooks import curriculum, env_metrics
+from sapg_torchrl.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+Metrics = dict[str, float | None]
+"""One iteration's figures. None stands for one that does not exist yet, or is not finite."""
+
+PATIENCE = 5
+"""Training stops after this many iterations in a row whose every update was skipped."""
+
+_BOOTSTRAPS = (
+    "Time-outs bootstrap from the final observation.",
+    "Time-outs bootstrap from the observation before the step where the env loses the final one.",
+)
+
+
+class _Report(NamedTuple):
+    """What one rank knows of an iteration."""
+
+    figures: dict[str, float]
+    episode_totals: list[list[float]]
+    dropped: int
+
+
+class Monitor:
+    """Does all of an iteration's reading from the device.
+
+    Args:
+        collector: Has the episodes, the env and the ranks.
+        bootstraps: Whether time-outs are bootstrapped, so that the log should say how.
+
+    Attributes:
+        curriculum: The env's difficulty. It is kept here for a checkpoint that is written after
+            the simulator has died.
+        score: The leader's return. None until each of its envs has finished an episode, as the
+            first ones to end are the short ones.
+        failure: Why training cannot go on after the latest iteration, if it cannot.
+    """
+
+    def __init__(self, collector: BlockCollector, *, bootstraps: bool) -> None:
+        self.collector = collector
+        self.curriculum = curriculum(collector.env)
+        self.score: float | None = None
+        self.failure: UsageError | None = None
+        self._unannounced = set(_BOOTSTRAPS if bootstraps else ())
+        self._episodes = self._uncounted = torch.zeros(collector.episodes.member.shape[1]).double()
+        self._dropped = self._idle = self._skipping = 0
+
+    def read(self, figures: dict[str, Tensor], seconds: dict[str, float]) -> Metrics:
+        """Return the learner's `figures` and the phases' `seconds`, with all other metrics."""
+        values = torch.stack(list(figures.values())).tolist()
+        # Seven digits are all that float32 has: 0.001 is logged as such, not as 0.00100000005.
+        own = {name: float(f"{x:.7g}") for name, x in zip(figures, values, strict=True)}
+        own |= self._env_figures() | {f"time/{phase}": x for phase, x in seconds.items()}
+        totals = self.collector.episodes.totals().tolist()
+        reports = self.collector.ranks.gather(_Report(own, totals, self._newly_dropped()))
+
+        measured: Metrics = {
+            name: _mean([r.figures[name] for r in reports if name in r.figures]) for name in own
+        }
+        measured["dropped_rows"] = sum(report.dropped for report in reports)
+        self._check_updates(measured)
+        self._announce_bootstraps()
+        return measured | self._episode_metrics([report.episode_totals for report in reports])
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return each policy's count of episodes, over all ranks."""
+        return {"episodes": self._episodes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Count on from `state_dict`, whatever the collectors could keep. Load those first."""
+        self._dropped = int(self.collector.guard.dropped)
+        if "episodes" in state:
+            kept = self.collector.ranks.sum_(self.collector.episodes.totals()[:, 4].cpu().clone())
+            self._episodes, self._uncounted = state["episodes"], state["episodes"] - kept
+
+    def _env_figures(self) -> dict[str, float]:
+        try:
+            figures = env_metrics(self.collector.env)
+        except UsageError as error:
+            # The simulator died during the update, which still counts. The next step reports it.
+            self.failure = error
+            return {}
+        self.curriculum = self.curriculum | {
+            name.removeprefix("curriculum/"): level
+            for name, level in figures.items()
+            if name.startswith("curriculum/") and math.isfinite(level)
+        }
+        return figures
+
+    def _newly_dropped(self) -> int:
+        guard, ranks = self.collector.guard, self.collector.ranks
+        before, self._dropped = self._dropped, int(guard.dropped)
+        if self._dropped > before:
+            guard.warn(f" of rank {ranks.rank}" if ranks.size > 1 else "")
+        return self._dropped - before
+
+    def _episode_metrics(self, totals_by_rank: list[list[list[float]]]) -> Metrics:
+        totals = torch.tensor(totals_by_rank, dtype=torch.float64).sum(0)
+        totals[:, 4] += self._uncounted
+        self._episodes = totals[:, 4].clone()
+        policies = [
+            {name: x if x is None or math.isfinite(x) else None for name, x in figures.items()}
+            for figures in self.collector.episodes.summary(totals)
+        ]
+        self.score = policies[0]["return"] if totals[0, 3] == totals[0, 5] else None
+        return policies[0] | {
+            f"policy_{policy}/{name}": value
+            for policy, figures in enumerate(policies)
+            for name, value in figures.items()
+        }
+
+    def _check_updates(self, measured: Metrics) -> None:
+        if skipped := measured["skipped_updates"]:
+            self._skipping += 1
+            if self._skipping.bit_count() == 1 and self.collector.ranks.rank == 0:
+                logger.warning(
+                    "Skipped %d updates at %d frames: their loss or gradient was not finite, or "
+                    "they had no valid row.",
+                    *(skipped, self.collector.frames),
+                )
+        self._idle = self._idle + 1 if measured["grad_norm"] is None else 0
+        if self._idle >= PATIENCE:
+            cause = (
+                "The env keeps giving NaN or infinity; the warnings above say where."
+                if measured["dropped_rows"]
+                else "The loss or its gradient is not finite. Look for huge rewards or "
+                "observations, and lower algo.reward_scale or algo.lr."
+            )
+            self.failure = UsageError(
+                f"Stopping: every update of the last {PATIENCE} iterations was skipped. {cause}"
+            )
+
+    def _announce_bootstraps(self) -> None:
+        """Say which bootstrap is in use, when the first time-out of each kind shows it."""
+        seen = self.collector.episodes.timeouts.any(0).tolist()
+        for message, happened in zip(_BOOTSTRAPS, seen, strict=True):
+            if happened and message in self._unannounced:
+                self._unannounced.remove(message)
+                logger.info(message)
+
+
+def _mean(values: list[float]) -> float | None:
+    """Return the mean, exact for equal values, or None if one is not finite."""
+    if not all(map(math.isfinite, values)):
+        return None
+    return values[0] if len(set(values)) == 1 else statistics.fmean(values)

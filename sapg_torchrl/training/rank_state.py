@@ -1,0 +1,72 @@
+"""The part of a run's state that differs between ranks: random numbers, episodes and the env."""
+
+import functools
+import logging
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_any_only, tree_map_only
+
+from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.envs.hooks import set_curriculum
+from sapg_torchrl.envs.restoring import can_restore, env_state, set_env_state
+from sapg_torchrl.envs.seeding import random_state, set_random_state
+from sapg_torchrl.ranks import Ranks
+
+logger = logging.getLogger(__name__)
+
+
+def rank_state(collector: BlockCollector, curriculum: dict[str, float]) -> dict[str, Any]:
+    """Return this rank's state between two iterations, on the CPU."""
+    state = {
+        "layout": [len(collector.policy_id), collector.device.type],
+        "collector": dict(collector.state_dict()),
+        "curriculum": curriculum,
+        "episodes_under_way": _episodes_under_way(collector),
+        "random": random_state(collector.device),
+    }
+    return tree_map_only(torch.Tensor, torch.Tensor.cpu, state)
+
+
+def own_rank_state(
+    checkpoint: dict[str, Any], ranks: Ranks, num_envs: int, device: torch.device
+) -> dict[str, Any] | None:
+    """Return this rank's saved state, if the run had as many ranks and envs on such devices."""
+    saved = checkpoint.get("ranks", [])
+    fits = len(saved) == ranks.size and saved[ranks.rank]["layout"] == [num_envs, device.type]
+    return saved[ranks.rank] if fits else None
+
+
+def load_rank_state(collector: BlockCollector, state: dict[str, Any]) -> None:
+    """Undo `rank_state`. Episodes that were not saved start again."""
+    collector.load_state_dict(state["collector"])
+    set_curriculum(collector.env, state["curriculum"])
+    under_way = state.get("episodes_under_way")
+    if under_way is not None and can_restore(collector.env):
+        collector.reset()
+        set_env_state(collector.env, under_way["env"])
+        collector.set_position(under_way["position"])
+    if "random" in state:
+        set_random_state(state["random"], collector.device)
+
+
+def _episodes_under_way(collector: BlockCollector) -> dict[str, Any] | None:
+    if not can_restore(collector.env):
+        return None
+    position = collector.position()
+    try:
+        state = {"env": env_state(collector.env), "position": position}
+    except TypeError as error:
+        _warn_once(str(error))
+        return None
+    # A simulation that has blown up is better started again.
+    return None if tree_any_only(torch.Tensor, lambda x: bool(x.isnan().any()), state) else state
+
+
+@functools.cache
+def _warn_once(cause: str) -> None:
+    logger.warning(
+        "The env's state_dict is not saved, as %s. Use tensors, NumPy arrays and plain values. "
+        "Until then a continued run starts new episodes.",
+        cause,
+    )
