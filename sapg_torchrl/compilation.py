@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,6 +17,8 @@ import torch
 logger = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_CODE_GUARDS = {"BUILTIN_MATCH", "CLASS_MATCH", "CLOSURE_MATCH", "FUNCTION_MATCH", "MODULE_MATCH"}
 
 
 def missing_compiler(device: torch.device) -> str | None:
@@ -44,6 +46,11 @@ def _warn_once(missing: str) -> None:
     logger.warning("Running eagerly, which is slower: compilation needs %s.", missing)
 
 
+def _guards_on_data(guards: Sequence[Any]) -> list[bool]:
+    """Keep each check that runs before a compiled call, but that a library's code is unchanged."""
+    return [not (guard.is_global and guard.guard_type in _CODE_GUARDS) for guard in guards]
+
+
 def maybe_compile(
     function: Function, device: torch.device, *, enabled: bool, with_gradients: bool = False
 ) -> Function:
@@ -59,11 +66,20 @@ def maybe_compile(
         _warn_once(missing)
         return function
     # On the CPU the pattern matcher turns a product and a bias into addmm, which is slower there.
-    options = {"fallback_random": True, "pattern_matcher": device.type != "cpu"}
+    options = {
+        "fallback_random": True,
+        "pattern_matcher": device.type != "cpu",
+        "cpp.enable_floating_point_contract_flag": "fast",
+        "size_asserts": False,
+        "guard_filter_fn": _guards_on_data,
+    }
     # Isolated, as each collector or learner would otherwise use up one shared recompile budget.
     compiled = torch.compile(  # type: ignore[call-overload]
         function, dynamic=False, isolate_recompiles=True, options=options
     )
+    # Both passes of a custom function are traced into the graph, and so into the cache's key.
+    cached = torch._functorch.config.patch(autograd_cache_allow_custom_autograd_functions=True)
+    compiled = cached(compiled)
     if with_gradients:
         compiled = torch._dynamo.config.patch(trace_autograd_ops=True)(compiled)
     return cast(Function, compiled)

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import functools
 import platform
+import threading
 from collections.abc import Iterator
 
 import torch
@@ -21,6 +23,14 @@ def set_up(device: torch.device, precision: str) -> None:
     else:
         require(precision != "tf32", "precision=tf32 needs a GPU. On the CPU use fp32 or bf16.")
         keep_freed_memory()
+
+
+@functools.cache
+def probe_compiler_aside() -> None:
+    """Start Inductor's test of the CPU's vector instructions, where it would idle for seconds."""
+    from torch._inductor import compile_fx, cpu_vec_isa  # noqa: F401  No import is left to race.
+
+    threading.Thread(target=cpu_vec_isa.pick_vec_isa).start()
 
 
 def keep_freed_memory() -> None:

@@ -20,6 +20,7 @@ from sapg_torchrl.app.resume import Start, find_start
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.app.signals import Stopped, StopSignals
 from sapg_torchrl.app.validation import check_combinations, check_ranks_agree
+from sapg_torchrl.compilation import missing_compiler
 from sapg_torchrl.envs import hooks
 from sapg_torchrl.envs.restoring import can_restore
 from sapg_torchrl.envs.seeding import keeping_random_state, seed_everything
@@ -83,6 +84,8 @@ def _build(
 ) -> Trainer:
     config = start.config
     process.set_up(device, config.precision)
+    if config.compile and device.type == "cpu" and missing_compiler(device) is None:
+        process.probe_compiler_aside()
     seed = _seed(config, start.resumed, device, ranks)
     seed_everything(seed)
     env = tasks.make_env(

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from sapg_torchrl.blocks import membership
 
+_NARROW = 8
+
 
 def _compiling() -> bool:
     return torch.compiler.is_compiling() and not torch.compiler.is_exporting()
@@ -24,9 +26,9 @@ def affine(x: Tensor, *layers: Any) -> Tensor:
         bias = torch.cat([layer.bias for layer in layers])
     if not _compiling():
         return nn.functional.linear(x, weight, bias)
-    # Added apart, the bias fuses into the activation instead of being copied into every row first.
-    product = x @ weight.T
-    return product + bias.to(product.dtype)
+    device = x.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+    return _Affine.apply(x.to(dtype), weight.to(dtype), bias.to(dtype))
 
 
 def elu(x: Tensor) -> Tensor:
@@ -36,6 +38,8 @@ def elu(x: Tensor) -> Tensor:
 
 def by_policy(table: Tensor, policy_id: Tensor) -> Tensor:
     """Return `table[policy_id]` for a table `[M, width]`, with a gradient that is repeatable."""
+    if _compiling():
+        return _ByPolicy.apply(table, policy_id)
     return membership(policy_id, len(table)).to(table.dtype) @ table
 
 
@@ -52,13 +56,52 @@ def _expm1(x: Tensor) -> Tensor:
     """Return e^x - 1 for x <= 0, within 2e-7, in half the time that `exp` takes on a CPU."""
     if x.device.type != "cpu":
         return x.expm1()
-    # e^x = 2^n e^r with a whole n and a small r. Taylor's series gives e^r; 2^n is a bit pattern.
-    x = x.clamp(-20.0, 0.0)
+    # e^x = 2^n e^r with a whole n and a small r. Taylor's series gives e^r, and a shift 2^n.
+    # Whatever comes of a positive x is not used.
+    x = torch.where(x < -20, -20.0, x)
     n = (x * (1 / math.log(2))).round()
     r = x - n * math.log(2)
     series = r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
-    power = ((n.to(torch.int32) + 127) << 23).view(torch.float32)
+    power = (2**30 >> (-n).to(torch.int32)).float() * 2.0**-30
     return power * series + (power - 1)
+
+
+def _one_hot(policy_id: Tensor, num_policies: int, dtype: torch.dtype) -> Tensor:
+    return (policy_id.unsqueeze(-1) == torch.arange(num_policies, device=policy_id.device)).to(
+        dtype
+    )
+
+
+class _Affine(torch.autograd.Function):
+    """Adds the bias apart, so that it fuses into the activation, and reads gradients by rows."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return x @ weight.T + bias
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x, weight = ctx.saved_tensors
+        # Over a few outputs, a plain sum fuses into the layer below and is never stored.
+        narrow = len(weight) < _NARROW
+        for_x = (grad.unsqueeze(-1) * weight).sum(-2).to(x.dtype) if narrow else grad @ weight
+        rows = grad.flatten(0, -2)
+        # A sum down the rows would stride through memory, on one core.
+        return for_x, rows.T @ x.flatten(0, -2), (rows.new_ones(1, len(rows)) @ rows)[0]
+
+
+class _ByPolicy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, policy_id: Tensor) -> Tensor:
+        ctx.save_for_backward(policy_id)
+        ctx.num_policies = len(table)
+        return table[policy_id]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        member = _one_hot(ctx.saved_tensors[0].flatten(), ctx.num_policies, grad.dtype)
+        return member.T @ grad.flatten(0, -2), None
 
 
 class _Elu(torch.autograd.Function):
@@ -88,10 +131,11 @@ class _Conditioned(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         x, weight, policy_id = ctx.saved_tensors
-        joined = torch.cat([x, membership(policy_id, ctx.num_policies).to(x.dtype)], -1)
-        both = grad.flatten(0, -2).T @ joined.flatten(0, -2)
-        for_weight, for_biases = both.tensor_split([x.shape[-1]], -1)
-        return grad @ weight if ctx.needs_input_grad[0] else None, for_weight, for_biases.T, None
+        joined = torch.cat([x, _one_hot(policy_id, ctx.num_policies, x.dtype)], -1)
+        # This way round, the product's long side is the one that is vectorised.
+        both = joined.flatten(0, -2).T @ grad.flatten(0, -2)
+        for_weight, for_biases = both.tensor_split([x.shape[-1]])
+        return grad @ weight if ctx.needs_input_grad[0] else None, for_weight.T, for_biases, None
 
 
 class RepeatedProduct:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
+from torch._utils import _unflatten_dense_tensors
 
 from sapg_torchrl import keys
 from sapg_torchrl.compilation import maybe_compile
@@ -25,7 +26,7 @@ def minibatch_indices(size: int, count: int, device: torch.device) -> tuple[Tens
     """
     count = min(count, size)
     slots = torch.arange(-(-size // count) * count, device=device).view(-1, count).T.contiguous()
-    return torch.randperm(size, device=device)[slots % size], slots >= size
+    return torch.randperm(size, device=device)[slots.clamp_max(size - 1)], slots >= size
 
 
 class Learner:
@@ -157,12 +158,12 @@ class Learner:
     def _apply_plainly(self, measured: Tensor) -> Tensor:
         """Step, and return the loss's outputs, the gradient's norm and 1. Skipped: zeros."""
         gradient, figures, rows = measured.tensor_split([-1 - len(self.loss.out_keys), -1])
-        parts = gradient.split([parameter.numel() for parameter in self._parameters])
+        parts = _unflatten_dense_tensors(gradient, self._parameters)
         for parameter, part in zip(self._parameters, parts, strict=True):
-            parameter.grad = part.view_as(parameter).to(parameter.dtype)
+            parameter.grad = part if part.dtype is parameter.dtype else part.to(parameter.dtype)
         norm = gradient.dot(gradient).sqrt()
         figures = torch.cat([figures, norm[None], torch.ones_like(rows)])
-        taken = figures.sum().isfinite() & (rows[0] > 0)
+        taken = (figures.sum() / rows[0]).abs() < torch.inf
         # Fused Adam divides by the first and obeys the second, on the device, as for GradScaler.
         excess = ((norm + 1e-6) / self.max_grad_norm).clamp_min(1)
         vars(self.optimizer).update(grad_scale=excess.float(), found_inf=(~taken).float())
