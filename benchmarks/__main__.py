@@ -126,11 +126,26 @@ def profile(args: argparse.Namespace) -> None:
         _row(workload, *[f"{shares[kind]:.0%}" for kind in kinds])
 
 
+def ranks(args: argparse.Namespace) -> None:
+    """Two ranks of one thread each, against one such rank."""
+    if args.device != "cpu" and torch.cuda.device_count() < 2:
+        print("\nThere is one GPU, so two ranks are not measured.")
+        return
+    _heading("Ranks of one thread", "Workload", "One, frames/s", "Two, frames/s", "Of twice one")
+    for workload in args.workloads:
+        one = replace(_job(args, workload), threads=1)
+        jobs = {"one": one, "two": replace(one, ranks=2)}
+        with measured(jobs, args.rounds, in_turns=not args.one_at_a_time) as runs:
+            speeds = [f"{runs[name].fps:,.0f}" for name in jobs]
+            _row(workload, *speeds, f"{runs['two'].times(runs['one']) / 2:.0%}")
+
+
 def cheetah(args: argparse.Namespace) -> None:
     """Wall time to a return on HalfCheetah-v4."""
     _heading(f"HalfCheetah-v4 to {TARGET:,}", "Trainer", "Median seconds", "Each seed")
     for name, trainer in (
-        ("rl-games, compiled", "rl_games"),
+        ("rl-games", "rl_games"),
+        ("rl-games, compiled", "rl_games_compiled"),
         ("our PPO", "ppo"),
         ("our SAPG", "sapg"),
     ):
@@ -145,7 +160,7 @@ def cheetah(args: argparse.Namespace) -> None:
         _row(name, f"{median:.0f}", "; ".join(each))
 
 
-PARTS = {part.__name__: part for part in (speed, scaling, memory, profile, cheetah)}
+PARTS = {part.__name__: part for part in (speed, scaling, memory, profile, ranks, cheetah)}
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TextIO
 
 import torch
 
@@ -38,18 +39,10 @@ class Run:
         """Start the job, and warm it up. It ends when `stack` is closed."""
         self.job, self.folder = job, Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.speeds: list[float] = []
-        ours, theirs = socket.socketpair()
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
         start = time.perf_counter()
-        with ours, theirs, (self.folder / "output").open("w") as output:
-            description = json.dumps(dataclasses.asdict(job))
-            process = subprocess.Popen(
-                [sys.executable, "-m", __name__, description, str(theirs.fileno())],
-                **{"cwd": self.folder, "env": child_environment()},
-                **{"stdout": output, "stderr": output, "pass_fds": [theirs.fileno()]},
-            )
-            self._channel = stack.enter_context(ours.makefile("rw"))
-        stack.callback(process.wait)
-        stack.callback(process.kill)
+        self._channels = [self._start(rank, port, stack) for rank in range(job.ranks)]
         self._listen()
         self.iterate()
         self.first_iteration = time.perf_counter() - start
@@ -68,15 +61,39 @@ class Run:
 
     def iterate(self) -> None:
         """Run one iteration."""
-        print("go", file=self._channel, flush=True)
-        self.speeds.append(self.job.workload.envs * self.job.workload.horizon / self._listen())
+        for channel in self._channels:
+            print("go", file=channel, flush=True)
+        frames = self.job.workload.envs * self.job.workload.horizon * self.job.ranks
+        self.speeds.append(frames / self._listen())
+
+    def _start(self, rank: int, port: int, stack: contextlib.ExitStack) -> TextIO:
+        job, variables = self.job, child_environment()
+        variables |= {"WORLD_SIZE": str(job.ranks), "RANK": str(rank), "LOCAL_RANK": str(rank)}
+        variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+        if job.threads is not None:
+            variables["OMP_NUM_THREADS"] = str(job.threads)
+        if job.ranks > 1 and job.device != "cpu":
+            job = dataclasses.replace(job, device=f"cuda:{rank}")
+        ours, theirs = socket.socketpair()
+        with ours, theirs, (self.folder / "output").open("a") as output:
+            description = json.dumps(dataclasses.asdict(job))
+            process = subprocess.Popen(
+                [sys.executable, "-m", __name__, description, str(theirs.fileno())],
+                **{"cwd": self.folder, "env": variables},
+                **{"stdout": output, "stderr": output, "pass_fds": [theirs.fileno()]},
+            )
+            channel = stack.enter_context(ours.makefile("rw"))
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+        return channel
 
     def _listen(self) -> float:
-        report = self._channel.readline()
-        if not report:
+        """Wait for all ranks, and return the seconds that the slowest took."""
+        reports = [channel.readline() for channel in self._channels]
+        if not all(reports):
             output = (self.folder / "output").read_text().splitlines()
             raise RuntimeError("\n".join([f"{self.job} failed:", *output[-15:]]))
-        seconds, self.memory, self.peak = json.loads(report)
+        seconds, self.memory, self.peak = max(map(json.loads, reports))
         return seconds
 
 

@@ -1,5 +1,6 @@
 """Wall time to a fixed return on EnvPool's HalfCheetah-v4, start-up included."""
 
+import importlib.resources
 import json
 import subprocess
 import sys
@@ -9,18 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from benchmarks.measure import child_environment
 
 TARGET = 3000
-MAX_FRAMES = 3_000_000
+MAX_FRAMES = 4_000_000
 _LOG = "metrics.jsonl"
 
 
 def race(trainer: str, seed: int, device: str) -> tuple[float, int] | None:
     """Return the seconds and frames until training episodes average `TARGET`, or None if never."""
-    command = ["-m", __name__, str(seed), device]
-    if trainer != "rl_games":
+    command = ["-m", __name__, str(seed), device, trainer]
+    if not trainer.startswith("rl_games"):
         options = [
             f"algo={trainer}",
             f"seed={seed}",
@@ -45,15 +47,16 @@ def race(trainer: str, seed: int, device: str) -> tuple[float, int] | None:
     return None
 
 
-def _rl_games(seed: int, device: str) -> None:
-    """Train rl-games' PPO with the settings of our preset, and log the return as we do."""
+def _rl_games(seed: int, device: str, compiled: bool) -> None:
+    """Train rl-games' PPO with the settings that it ships for this task, and log as we do."""
     from rl_games.envs.envpool import Envpool
+    from rl_games.torch_runner import Runner
 
-    from benchmarks.trainers.rl_games import run
-    from sapg_torchrl.app.parsing import compose
+    from benchmarks.trainers.rl_games import register
 
-    preset = compose(["task=HalfCheetah-v4"])
-    envs, algo = preset.num_envs, preset.algo
+    shipped = importlib.resources.files("rl_games") / "configs/mujoco/halfcheetah_envpool.yaml"
+    params = yaml.safe_load(shipped.read_text())["params"]
+    envs = params["config"]["num_actors"]
 
     class Logged(Envpool):
         running, frames = np.zeros(envs), 0
@@ -70,23 +73,13 @@ def _rl_games(seed: int, device: str) -> None:
                 self.running = np.zeros(envs)
             return result
 
-    run(
-        Logged("", envs, env_name="HalfCheetah-v4", env_type="gymnasium", seed=seed * envs),
-        mlp=preset.model.mlp,
-        network={"separate": preset.model.separate_critic},
-        log_std=preset.model.log_std,
-        seed=seed,
-        device=device,
-        num_actors=envs,
-        horizon_length=algo.horizon,
-        minibatch_size=envs * algo.horizon // algo.minibatches,
-        mini_epochs=algo.epochs,
-        kl_threshold=algo.target_kl,
-        value_bootstrap=True,
-        max_frames=MAX_FRAMES,
-        torch_compile=True,
-    )
+    env = Logged("", envs, env_name="HalfCheetah-v4", env_type="gymnasium", seed=seed * envs)
+    params["config"] |= {"device": device, "max_frames": MAX_FRAMES, "torch_compile": compiled}
+    params["config"] |= {"env_name": register(env), "print_stats": False}
+    runner = Runner()
+    runner.load({"params": params | {"seed": seed}})
+    runner.run({"train": True})
 
 
 if __name__ == "__main__":
-    _rl_games(int(sys.argv[1]), sys.argv[2])
+    _rl_games(int(sys.argv[1]), sys.argv[2], sys.argv[3] == "rl_games_compiled")

@@ -55,6 +55,8 @@ class Job:
     compile: bool = True
     precision: str = "fp32"
     profile: bool = False
+    threads: int | None = None
+    ranks: int = 1
 
 
 class Noise:

@@ -10,7 +10,7 @@ from rl_games.common.ivecenv import IVecEnv
 from rl_games.torch_runner import Runner
 from torch import Tensor
 
-from benchmarks.workloads import ITERATIONS, Job, Noise
+from benchmarks.workloads import ITERATIONS, Job, Noise, Workload
 
 
 class _NoiseEnv(IVecEnv):
@@ -31,46 +31,29 @@ class _NoiseEnv(IVecEnv):
         return *self.sim.step(actions), {}
 
 
-def train(job: Job, sim: Noise) -> None:
-    """Run the job."""
-    size = job.workload
-    network: dict[str, Any] = {"separate": False}
-    if size.lstm:
-        network["rnn"] = {"name": "lstm", "units": size.lstm, "layers": 1}
-        network["rnn"] |= {"before_mlp": True, "layer_norm": True}
-    run(
-        _NoiseEnv(sim),
-        mlp=list(size.mlp),
-        network=network,
-        device=job.device,
-        num_actors=size.envs,
-        horizon_length=size.horizon,
-        seq_length=size.horizon,
-        minibatch_size=size.envs * size.horizon // size.minibatches,
-        mini_epochs=size.epochs,
-        max_epochs=ITERATIONS,
-        torch_compile=job.compile,
-        mixed_precision=job.precision == "bf16",
-    )
-
-
-def run(
-    env: IVecEnv, *, mlp: list[int], network: dict, log_std: float = 0, seed: int = 1, **config: Any
-) -> None:
-    """Train on `env`, with this project's defaults wherever `config` says nothing."""
+def register(env: IVecEnv) -> str:
+    """Make `env` known to rl-games, and return its name there."""
     vecenv.register("BENCHMARK", lambda *_, **__: env)
     env_configurations.register("benchmark", {"vecenv_type": "BENCHMARK"})
-    plain = {"name": "default"}
-    gaussian = {
-        **dict.fromkeys(("mu_activation", "sigma_activation"), "None"),
-        "mu_init": plain,
-        "sigma_init": {"name": "const_initializer", "val": log_std},
-        "fixed_sigma": True,
-    }
+    return "benchmark"
+
+
+def train(job: Job, sim: Noise) -> None:
+    """Run the job, with this project's defaults wherever the workload says nothing."""
+    size = job.workload
     switched_on = ("normalize_input", "normalize_value", "normalize_advantage", "clip_value")
-    defaults = {
+    config = {
         **dict.fromkeys((*switched_on, "truncate_grads", "ppo"), True),
-        **dict.fromkeys(("name", "env_name"), "benchmark"),
+        **dict.fromkeys(("name", "env_name"), register(_NoiseEnv(sim))),
+        "device": job.device,
+        "num_actors": size.envs,
+        "horizon_length": size.horizon,
+        "seq_length": size.horizon,
+        "minibatch_size": size.envs * size.horizon // size.minibatches,
+        "mini_epochs": size.epochs,
+        "max_epochs": ITERATIONS,
+        "torch_compile": job.compile,
+        "mixed_precision": job.precision == "bf16",
         "print_stats": False,
         "reward_shaper": {"scale_value": 1},
         "gamma": 0.99,
@@ -85,17 +68,35 @@ def run(
         "critic_coef": 4.0,
         "bounds_loss_coef": 1e-4,
     }
-    layers = {"units": mlp, "activation": "elu", "initializer": plain}
-    body = {"name": "actor_critic", "mlp": layers, "space": {"continuous": gaussian}}
     runner = Runner()
-    if not config.get("mixed_precision"):
+    if job.precision != "bf16":
         torch.set_float32_matmul_precision("highest")  # Its runner turns TF32 on.
     params = {
-        "seed": seed,
+        "seed": 1,
         "algo": {"name": "a2c_continuous"},
         "model": {"name": "continuous_a2c_logstd"},
-        "network": body | network,
-        "config": defaults | config,
+        "network": _network(size),
+        "config": config,
     }
     runner.load({"params": params})
     runner.run({"train": True})
+
+
+def _network(size: Workload) -> dict[str, Any]:
+    plain = {"name": "default"}
+    gaussian = {
+        **dict.fromkeys(("mu_activation", "sigma_activation"), "None"),
+        "mu_init": plain,
+        "sigma_init": {"name": "const_initializer", "val": 0},
+        "fixed_sigma": True,
+    }
+    network = {
+        "name": "actor_critic",
+        "separate": False,
+        "mlp": {"units": list(size.mlp), "activation": "elu", "initializer": plain},
+        "space": {"continuous": gaussian},
+    }
+    if size.lstm:
+        rnn = {"name": "lstm", "units": size.lstm, "layers": 1}
+        network["rnn"] = rnn | {"before_mlp": True, "layer_norm": True}
+    return network
