@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from sapg_torchrl.app.cli import main
+from tests.zygote import Zygote
 
 # The tests' tensors are tiny, and the cores are better spent on running tests side by side.
 torch.set_num_threads(1)
@@ -53,3 +54,18 @@ def sapg(tmp_path, monkeypatch, capsys):
             return message[message.index("error: ") :]
 
     return Command()
+
+
+@pytest.fixture(scope="session")
+def _zygote(tmp_path_factory):
+    zygote = Zygote(tmp_path_factory.mktemp("zygote"))
+    yield zygote
+    zygote.close()
+
+
+@pytest.fixture
+def zygote(_zygote, tmp_path, monkeypatch):
+    """Runs the command line in other processes, from the same empty folder as `sapg`."""
+    monkeypatch.chdir(tmp_path)
+    yield _zygote
+    _zygote.kill_all()

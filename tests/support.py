@@ -183,6 +183,36 @@ def read_metrics(run_dir):
     return [json.loads(line) for line in Path(run_dir, "metrics.jsonl").read_text().splitlines()]
 
 
+def untimed(row):
+    timed = ("fps", "seconds", "time/")
+    return {key: x for key, x in row.items() if x is not None and not key.startswith(timed)}
+
+
+def latest(run_dir):
+    return torch.load(max(Path(run_dir).glob("checkpoints/*.pt")), weights_only=True)
+
+
+def wandb_variables(home):
+    """Settings under which wandb has no account, and no server to talk to."""
+    folders = ("HOME", "NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR")
+    quiet = {"WANDB_ERROR_REPORTING": "false", "WANDB_BASE_URL": "http://127.0.0.1:9"}
+    return dict.fromkeys(folders, str(home / "home")) | quiet
+
+
+def wandb_history(path):
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    # A 7-byte file header, then records, each behind a checksum, a length and a type.
+    data, at, history = path.read_bytes(), 7, []
+    while at < len(data):
+        end = at + 7 + int.from_bytes(data[at + 4 : at + 6], "little")
+        row, at = Record.FromString(data[at + 7 : end]).history, end
+        if row.item:
+            values = {x.key or x.nested_key[0]: json.loads(x.value_json) for x in row.item}
+            history.append({"_step": row.step.num} | values)
+    return history
+
+
 class Drift(SimulatorEnv):
     """Lives on any device and reads nothing back. The action moves a point, for five steps."""
 

@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -15,7 +15,7 @@ import torch
 from torch import distributed as dist
 
 from sapg_torchrl.app.launchers import Place
-from sapg_torchrl.app.signals import StopSignals
+from sapg_torchrl.app.signals import StopSignals, overhearing
 from sapg_torchrl.errors import UsageError
 from sapg_torchrl.ranks import ALONE, Ranks
 
@@ -39,8 +39,8 @@ def joined(place: Place, device: torch.device) -> Iterator[tuple[Ranks, StopSign
     group, ending = _connect(place, device), threading.Event()
     if place.rank > 0:
         logging.getLogger("sapg_torchrl").setLevel(logging.WARNING)
-    with StopSignals() as stop:
-        heart = threading.Thread(target=_beat, args=(group, stop, ending), daemon=True)
+    with StopSignals() as stop, overhearing() as heard:
+        heart = threading.Thread(target=_beat, args=(group, heard, ending), daemon=True)
         heart.start()
         try:
             yield Ranks.of_process_group(), stop
@@ -77,22 +77,22 @@ def _connect(place: Place, device: torch.device) -> Any:
         ) from error
 
 
-def _beat(group: Any, stop: StopSignals, ending: threading.Event) -> None:
+def _beat(group: Any, heard: Callable[[], int], ending: threading.Event) -> None:
     """Pass stop signals on, and end this process if another ends without it.
 
     The main thread notices a lost rank only at its next exchange, and under NCCL not even then.
     """
     with contextlib.suppress(RuntimeError):
         while True:
-            news = torch.tensor([ending.wait(_BEAT_SECONDS), stop.number])
+            news = torch.tensor([ending.wait(_BEAT_SECONDS), heard()])
             dist.all_reduce(news, dist.ReduceOp.MAX, group)
             ended, number = news.tolist()
-            if number and not stop.number and not ending.is_set():
+            if number and not heard() and not ending.is_set():
                 os.kill(os.getpid(), number)
             if ended:
                 break
     if not ending.wait(_SECONDS_TO_NOTICE):
-        if not stop.number:
+        if not heard():
             logger.warning("Rank %d is stopping, as another rank has ended.", dist.get_rank())
             os.kill(os.getpid(), signal.SIGTERM)
         if not ending.wait(_SECONDS_TO_END):

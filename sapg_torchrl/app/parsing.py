@@ -53,6 +53,8 @@ def run_with_hydra(job: Callable[[TrainConfig, set[str]], None], arguments: Sequ
 
     # Hydra reads sys.argv alone, and without this variable prints errors its own way.
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    # Its parser takes overrides in one stretch, which this flag would split.
+    arguments = sorted(arguments, key=lambda word: word not in ("-m", "--multirun"))
     argv, sys.argv = sys.argv, ["sapg", *map(_for_hydra, arguments)]
     try:
         with _explained(TrainConfig):

@@ -1,10 +1,12 @@
 """Signals that ask a run to save and stop."""
 
+import contextlib
 import math
 import signal
+import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 # Submitit announces pre-emption with SIGUSR2.
@@ -76,3 +78,27 @@ class StopSignals:
         if not self._raised and time.monotonic() - self._since >= self.patience():
             self._raised = True
             raise Stopped(self.number)
+
+
+@contextlib.contextmanager
+def overhearing() -> Iterator[Callable[[], int]]:
+    """Give another thread a function that returns the first stopping signal, or 0.
+
+    Python runs handlers in the main thread, and not while that waits for other ranks.
+    """
+    reader, writer = socket.socketpair()
+    numbers: list[int] = []
+
+    def heard() -> int:
+        with contextlib.suppress(OSError):
+            numbers.extend(number for number in reader.recv(4096) if number in _STOPPING)
+        return numbers[0] if numbers else 0
+
+    with reader, writer:
+        for end in (reader, writer):
+            end.setblocking(False)
+        previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        try:
+            yield heard
+        finally:
+            signal.set_wakeup_fd(previous)

@@ -83,15 +83,18 @@ class RunningNorm(nn.Module):
         self, x: Tensor, valid: Tensor, reach: Tensor, ranks: Ranks
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the count, mean and variance of the usable rows. An overflow counts as no rows."""
-        # Taken about the present mean, sums of a constant feature are exact.
         x = x.reshape(-1, x.shape[-1]) - self.shift
         unused = ~(valid.reshape(-1, 1) & finite_rows([x]))
         x = x.clamp_(-reach, reach).masked_fill_(unused, 0.0)
         sums = ranks.sum_(torch.cat([x.sum(0).double(), (~unused).sum(0).double()]))
         count, mean = sums[-1], sums[:-1] / sums[-1].clamp_min(1)
-        squares = x.sub_(mean.to(x.dtype)).masked_fill_(unused, 0.0).square_().sum(0).double()
-        variance = ranks.sum_(squares) / count.clamp_min(1)
-        usable = variance.isfinite().all()
+        rough = mean.to(x.dtype)
+        x = x.sub_(rough).masked_fill_(unused, 0.0)
+        # The second pass also measures the first one's rounding, so a constant has no variance.
+        sums = ranks.sum_(torch.stack([x.sum(0), x.square_().sum(0)]).double())
+        error, square = sums / count.clamp_min(1)
+        mean, variance = rough + error, (square - error.square()).clamp_min(0)
+        usable = square.isfinite().all()
         mean, variance = (torch.where(usable, moment, 0.0) for moment in (mean, variance))
         return count * usable, self.shift + mean, variance
 

@@ -8,11 +8,19 @@ import torch
 import yaml
 
 from sapg_torchrl.errors import UsageError
-from tests.support import TINY, Countdown, Walk, read_metrics
+from tests.support import (
+    TINY,
+    Countdown,
+    Walk,
+    latest,
+    read_metrics,
+    wandb_history,
+    wandb_variables,
+)
 
 
 def weights(run_dir):
-    return torch.load(max(Path(run_dir).glob("checkpoints/*.pt")), weights_only=True)["model"]
+    return latest(run_dir)["model"]
 
 
 def test_a_run_folder(sapg):
@@ -188,28 +196,19 @@ def test_tensorboard(sapg):
 
 def test_wandb_with_the_real_client_needs_no_account(sapg, monkeypatch, tmp_path):
     import wandb
-    from wandb.proto.wandb_internal_pb2 import Record
 
     for name in ("WANDB_API_KEY", "WANDB_MODE"):
         monkeypatch.delenv(name, raising=False)
-    for name in ("HOME", "NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
-        monkeypatch.setenv(name, str(tmp_path / "home"))
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    for name, value in wandb_variables(tmp_path).items():
+        monkeypatch.setenv(name, value)
     try:
         shown = sapg("train", *TINY, "max_frames=144", "run_dir=run", "logger=wandb")
     finally:
         wandb.teardown()
     assert "wandb logs offline" in shown.err
 
-    # A 7-byte file header, then records, each behind a checksum, a length and a type.
     (path,) = Path("run/wandb").glob("offline-run-*/*.wandb")
-    data, at, history = path.read_bytes(), 7, []
-    while at < len(data):
-        end = at + 7 + int.from_bytes(data[at + 4 : at + 6], "little")
-        items, at = Record.FromString(data[at + 7 : end]).history.item, end
-        if items:
-            history.append({x.key or x.nested_key[0]: json.loads(x.value_json) for x in items})
+    history = wandb_history(path)
     assert [(row["frames"], row["kl"]) for row in history] == [
         (row["frames"], row["kl"]) for row in read_metrics("run")
     ]

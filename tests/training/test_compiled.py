@@ -10,12 +10,7 @@ from sapg_torchrl import compilation
 from sapg_torchrl.app import build, tasks
 from sapg_torchrl.app.parsing import compose
 from sapg_torchrl.envs.seeding import seed_everything
-from tests.support import TINY
-
-
-def untimed(row):
-    timed = ("fps", "seconds", "time/")
-    return {key: x for key, x in row.items() if x is not None and not key.startswith(timed)}
+from tests.support import TINY, untimed
 
 
 def trained(overrides, compiled, iterations=3):

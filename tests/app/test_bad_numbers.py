@@ -1,0 +1,165 @@
+import math
+
+import pytest
+import torch
+from tensordict import TensorDict
+from torch.utils._pytree import tree_leaves
+from torchrl.data import Bounded, Composite, Unbounded
+
+from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.modules import ActorCritic, RunningNorm
+from sapg_torchrl.objectives import SAPGLoss
+from sapg_torchrl.specs import EnvSpecs
+from sapg_torchrl.training import Learner
+from tests.app.envs import Scripted
+from tests.support import TINY, Walk, collect, latest, read_metrics, small_model
+
+SCRIPTED = (*TINY, "task.factory=tests.app.envs.Scripted", "num_envs=64", "run_dir=run")
+
+
+def train(sapg, fault, *options, iterations=4):
+    frames = f"max_frames={256 * iterations}"
+    return sapg("train", *SCRIPTED, f"task.kwargs={{{fault}}}", frames, *options).err
+
+
+def assert_finite(checkpoint):
+    assert all(x.isfinite().all() for x in tree_leaves(checkpoint) if isinstance(x, torch.Tensor))
+
+
+@pytest.mark.parametrize("value", ["nan", "inf", "-inf"])
+@pytest.mark.parametrize(
+    ("field", "rows"), [("observation", 2), ("critic_observation", 2), ("reward", 1)]
+)
+def test_a_bad_number_costs_its_rows_and_is_named(sapg, field, rows, value):
+    shown = train(sapg, f"field:{field},value:'{value}',at:10", "model.rnn=lstm")
+    assert f"Env 17 gave NaN or infinity in {field} at step 10." in shown
+    assert [row["dropped_rows"] for row in read_metrics("run")] == [0, 0, rows, 0]
+    assert all(row["skipped_updates"] == 0 and row["kl"] > 0 for row in read_metrics("run"))
+    assert latest("run")["model"]["trunk.encoder.norm.count"] == 1024 - rows
+    assert_finite(latest("run"))
+
+
+@pytest.mark.parametrize(("at", "dropped"), [(0, [1, 0]), (4, [0, 1])])
+def test_a_bad_first_observation_costs_one_row(sapg, at, dropped):
+    shown = train(sapg, f"field:observation,at:{at}", iterations=2)
+    assert f"in observation at step {at}." in shown
+    assert [row["dropped_rows"] for row in read_metrics("run")] == dropped
+    assert_finite(latest("run"))
+
+
+def test_an_entry_that_no_network_reads_may_hold_anything(sapg):
+    assert "NaN" not in train(sapg, "field:unread,until:99")
+    assert not any(row["dropped_rows"] for row in read_metrics("run"))
+
+
+def test_the_rollout_and_the_recurrent_state_hold_no_bad_number():
+    env = Scripted(20, "cpu", 0, field="observation", at=2)
+    rollout = collect(env, small_model(env, rnn="gru"), 6)
+    assert_finite(rollout.to_dict())
+    assert (~rollout["collector", "mask"]).nonzero().tolist() == [[17, 1], [17, 2]]
+    assert torch.equal(rollout["observation"][17, 2], rollout["observation"][17, 1])
+
+
+def test_one_env_that_stays_broken_does_not_flood_the_log(sapg):
+    shown = train(sapg, "field:observation,until:999", "algo.epochs=1", iterations=20)
+    assert shown.count("Env 17 gave") == 11
+    assert [row["dropped_rows"] for row in read_metrics("run")] == [4] * 20
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [("value:'nan'", "keeps giving NaN"), ("value:-1e30", "lower algo.reward_scale")],
+)
+def test_a_run_that_cannot_learn_stops_with_its_weights_whole(sapg, fault, said):
+    fault = f"task.kwargs={{field:reward,{fault},at:9,until:999,rows:{list(range(64))}}}"
+    message = sapg.refused("train", *SCRIPTED, fault, "checkpoint_every=2")
+    assert "every update of the last 5 iterations was skipped" in message
+    assert said in message
+    rows = read_metrics("run")
+    assert [row["skipped_updates"] for row in rows] == [0, 0, 8, 8, 8, 8, 8]
+    assert rows[-1]["lr"] == rows[1]["lr"]
+    before = torch.load("run/checkpoints/00000002.pt")
+    torch.testing.assert_close(latest("run")["learner"], before["learner"], rtol=0, atol=0)
+    assert torch.equal(latest("run")["model"]["vectors"], before["model"]["vectors"])
+    assert_finite(latest("run"))
+
+
+def test_one_huge_reward_skips_its_updates_and_training_goes_on(sapg):
+    # It is the first step of its episode, so one own row has it: one minibatch an epoch.
+    fault = "field:reward,value:-1e20,at:5"
+    assert "Skipped 2 updates" in train(sapg, fault, "algo.aggregation=none")
+    assert [row["skipped_updates"] for row in read_metrics("run")] == [0, 2, 0, 0]
+    assert latest("run")["model"]["value_head.norm.scale"] < 10
+    assert_finite(latest("run"))
+
+
+def test_one_huge_observation_does_not_flatten_its_feature(sapg):
+    train(sapg, "field:observation,value:1e6,at:6")
+    # It counts as 100 stds: 1 + 100^2 / 1024 rows.
+    variance = latest("run")["model"]["trunk.encoder.norm.variance"]
+    assert variance.tolist() == pytest.approx([10.8] * 2, rel=0.25)
+
+
+def test_a_lasting_jump_is_followed_and_an_overflow_is_ignored():
+    norm, everywhere = RunningNorm(1), torch.ones(100, dtype=torch.bool)
+    norm.update(1e30 * torch.randn(100, 1), everywhere)
+    assert norm.count == 0
+    for level in [0, *[1e6] * 9]:
+        norm.update(level + torch.randn(100, 1), everywhere)
+    assert norm(torch.tensor([1e6])).abs() < 2
+
+
+@pytest.mark.parametrize("start", [0, -110, 50])
+def test_the_std_stays_between_its_floor_and_its_ceiling(start):
+    env = Scripted(32, "cpu", 0)
+    model = ActorCritic.from_env(env, mlp=[4], log_std=start)
+    collector, loss = BlockCollector(env, model, frames_per_batch=32), SAPGLoss(model)
+    learner, scales = Learner(loss, lr=0.1, epochs=10, minibatches=1), []
+    for _ in range(200 if start == 0 else 10):
+        rollout = collector.rollout()
+        scales.append(rollout["scale"][0].item())
+        batch = loss.prepare(rollout)
+        learner.update(batch)
+        model.update_statistics(batch)
+    assert scales[0] == pytest.approx(math.exp({0: 0, -110: -10, 50: 3}[start]))
+    assert math.exp(-10.001) < min(scales) < max(scales) < math.exp(3.001)
+    assert_finite(model.state_dict())
+
+
+def test_the_range_holds_for_any_optimiser():
+    model = small_model(Walk())
+    with torch.no_grad():
+        model.action_head.log_std.copy_(torch.tensor([[-200.0], [0.0], [200.0]]))
+    scales = collect(Walk(), model, 1)["scale"][::2].flatten().log()
+    assert scales.tolist() == pytest.approx([-10, 0, 3])
+
+
+@pytest.mark.parametrize("rnn", [None, "lstm"])
+@pytest.mark.parametrize("level", [0.0, 0.1, 1234.567])
+def test_a_feature_that_wakes_leaves_the_policy_as_it_was_and_is_then_learned(rnn, level):
+    specs = EnvSpecs(Composite(observation=Unbounded((2,))), Bounded(-1, 1, (1,)))
+    model = ActorCritic(specs, mlp=[8], rnn=rnn, rnn_units=4)
+    adam = torch.optim.Adam(model.parameters(), lr=0.02)
+
+    def rows(awake):
+        x = torch.randn(333, 2) * torch.tensor([1.0, awake])
+        data = TensorDict(observation=x + torch.tensor([0, level]), batch_size=[333])
+        return data.set("value_target", x[:, :1]), x.sum(1, keepdim=True) / 4
+
+    def fit(awake, steps):
+        for _ in range(steps):
+            data, target = rows(awake)
+            error = (model(data.copy())["loc"] - target).square().mean()
+            adam.zero_grad()
+            error.backward()
+            adam.step()
+            model.update_statistics(data)
+        return error.item()
+
+    assert fit(0, 60) < 0.01
+    asleep, _ = rows(0)
+    awake = asleep.clone()
+    awake["observation"][:, 1] += 3
+    assert torch.equal(model(awake)["loc"], model(asleep)["loc"])
+    # Ignoring the feature would leave an error of 1/16.
+    assert fit(1, 120) < 0.02

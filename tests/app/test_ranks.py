@@ -1,0 +1,187 @@
+"""Several real processes on gloo."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from sapg_torchrl.app.launchers import find_place
+from sapg_torchrl.errors import UsageError
+from sapg_torchrl.training import Trainer
+from tests.app.envs import Scripted
+from tests.app.test_resume import ENVS, NOISY, assert_same_run, saved
+from tests.support import ROOT, TINY, latest, read_metrics, wandb_history, wandb_variables
+from tests.zygote import VARIABLES, free_port, logged, wait_for
+
+ENDLESS = ("run_dir=run", "checkpoint_every=1000000")
+
+
+def finish(processes):
+    assert [x.wait() for x in processes] == [0] * len(processes), [x.output for x in processes]
+
+
+def spied_on(**options):
+    """A `Scripted` env in a process that writes down its weights and rate after each iteration."""
+    step, history = Trainer.step, []
+
+    def spy(trainer):
+        metrics = step(trainer)
+        state = {name: x.clone() for name, x in trainer.model.state_dict().items()}
+        history.append((state, metrics["lr"], trainer.collector._buffer["action"].clone()))
+        torch.save(history, f"rank{trainer.ranks.rank}.pt")
+        return metrics
+
+    Trainer.step = spy
+    return Scripted(**options)
+
+
+def test_ranks_collect_apart_and_agree_on_everything_else(zygote):
+    options = (*TINY, f"task.factory={__name__}.spied_on", "num_envs=600", "model.rnn=gru")
+    # One env of each rank gives a NaN reward once.
+    options += ("model.rnn_units=4", "task.kwargs={field:reward,at:2,pay:[2,2,2]}")
+    for frames in (9600, 14400):
+        finish(zygote.start_ranks(2, "train", *options, f"max_frames={frames}", "run_dir=run"))
+        for (a, lr_a, acted_a), (b, lr_b, acted_b) in zip(
+            torch.load("rank0.pt"), torch.load("rank1.pt"), strict=True
+        ):
+            torch.testing.assert_close(a, b, rtol=0, atol=0)
+            assert lr_a == lr_b
+            assert not torch.equal(acted_a, acted_b)
+        # Unit noise about 0 and about 10, and every frame but the dropped ones counted once.
+        for trunk in ("trunk", "critic_trunk"):
+            mean, variance, count = (
+                b[f"{trunk}.encoder.norm.{name}"] for name in ("mean", "variance", "count")
+            )
+            assert mean.tolist() == pytest.approx([5, 5], abs=0.05)
+            assert variance.tolist() == pytest.approx([26, 26], abs=0.5)
+            assert count == frames - (2 if frames == 9600 else 4)
+    rows = read_metrics("run")
+    assert [(x["frames"], x["episodes"], x["dropped_rows"]) for x in rows] == [
+        (4800, 200, 2),
+        (9600, 400, 0),
+        (14400, 600, 2),
+    ]
+    assert rows[1]["return"] == (4 * 2 + 4 * 3) / 2
+
+
+def test_ranks_resume_bit_for_bit_and_with_another_number(sapg, zygote):
+    for name, frames in (("whole", 384), ("broken", 192), ("broken", 384)):
+        finish(zygote.start_ranks(2, "train", *NOISY, f"max_frames={frames}", f"run_dir={name}"))
+    assert_same_run("whole", "broken")
+    finish(zygote.start_ranks(3, "train", "run_dir=broken", "max_frames=528"))
+    sapg("train", "run_dir=broken", "max_frames=576")
+    rows = read_metrics("broken")
+    assert [row["frames"] for row in rows] == [96, 192, 288, 384, 528, 576]
+    # In four steps from a reset, one of the leader's two envs on each rank ends an episode.
+    assert [row["episodes"] - rows[3]["episodes"] for row in rows[4:]] == [3, 4]
+
+
+def test_there_is_one_folder_and_one_wandb_run_whose_step_rises(zygote, tmp_path):
+    command, variables = ("train", *TINY, "logger=wandb"), wandb_variables(tmp_path)
+    srun = {"names": ("SLURM_NTASKS", "SLURM_PROCID"), **variables}
+    finish(zygote.start_ranks(2, *command, "max_frames=192", **srun))
+    (run,) = Path("runs").iterdir()
+    finish(zygote.start_ranks(2, *command, "max_frames=384", f"run_dir={run}", **srun))
+    files = sorted(run.glob("wandb/offline-run-*/*.wandb"))
+    assert [path.name for path in files] == [f"run-{(run / 'wandb_id').read_text()}.wandb"] * 2
+    history = [row for path in files for row in wandb_history(path)]
+    assert [(row["_step"], row["frames"]) for row in history] == [(i, 96 * i) for i in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("slow", [False, True], ids=["training", "evaluation"])
+def test_a_signal_to_one_rank_saves_and_ends_all(zygote, slow):
+    options = (*TINY, ENVS + "Slow", *ENDLESS, "eval.every=2", "eval.episodes=5")
+    ranks = zygote.start_ranks(2, "train", *options)
+    wait_for(lambda: logged("run") >= 2)
+    if slow:
+        Path("slow5").touch()
+        wait_for(Path("stuck").exists)
+    ranks[1].signal(signal.SIGTERM)
+    assert [rank.wait() for rank in ranks] == [143, 143], [rank.output for rank in ranks]
+    assert saved("run") == [logged("run")]
+    assert len(latest("run")["ranks"]) == 2
+
+
+@pytest.mark.parametrize(("victim", "stuck"), [(0, False), (1, False), (1, True)])
+def test_a_killed_rank_ends_the_job(sapg, zygote, victim, stuck):
+    options = (*TINY, ENVS + "Slow", "run_dir=run", "checkpoint_every=2")
+    ranks = zygote.start_ranks(2, "train", *options)
+    wait_for(lambda: logged("run") >= 3)
+    if stuck:
+        Path("slow12").touch()
+        wait_for(Path("stuck").exists)
+    ranks.pop(victim).signal(signal.SIGKILL)
+    assert ranks[0].wait() in (2, 143), ranks[0].output
+    assert "another rank" in ranks[0].output
+    assert "Traceback" not in ranks[0].output
+    Path("slow12").unlink(missing_ok=True)
+    sapg("train", "run_dir=run", f"max_frames={96 * logged('run') + 48}")
+    rows = read_metrics("run")
+    assert [row["iteration"] for row in rows] == list(range(1, len(rows) + 1))
+
+
+def test_a_mistake_ends_every_rank_with_its_message(zygote):
+    for rank in zygote.start_ranks(2, "train", *TINY, "checkpoint=nowhere"):
+        assert (rank.wait(), "no checkpoint at nowhere" in rank.output) == (2, True)
+    for rank in zygote.start_ranks(2, "train", *TINY, "seed=${oc.env:RANK}"):
+        assert (rank.wait(), "rank 0 has seed=0 and rank 1 has 1" in rank.output) == (2, True)
+
+
+@pytest.mark.parametrize("launcher", ["torchrun_on_two_nodes", "mpirun"])
+def test_real_launchers(zygote, launcher):
+    train = [str(ROOT / "train.py"), *TINY, "max_frames=192"]
+    if launcher == "mpirun":
+        mpirun = os.environ.get("SAPG_TEST_MPIRUN") or shutil.which("mpirun")
+        if mpirun is None:
+            pytest.skip("needs Open MPI, which .ci/run installs")
+        flags = ["--allow-run-as-root", "--oversubscribe", "-n", "2"]
+        commands = [[mpirun, *flags, sys.executable, *train]]
+    else:
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        commands = [[*torchrun, f"--node-rank={node}", *train] for node in (0, 1)]
+    nodes = [subprocess.Popen(command, env=os.environ | VARIABLES) for command in commands]
+    assert [node.wait(180) for node in nodes] == [0] * len(nodes)
+    (run,) = Path("runs").iterdir()
+    assert [row["frames"] for row in read_metrics(run)] == [96, 192]
+
+
+SRUN = {"SLURM_NTASKS": "8", "SLURM_PROCID": "5", "SLURM_LOCALID": "1", "MASTER_PORT": "7"}
+STEP = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "6", "SLURM_STEP_NODELIST": "g[03-05,9],h"}
+MPICH = {"PMI_SIZE": "2", "PMI_RANK": "1", "MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "2"}
+ALONE = (0, 1, 0, "", 0)
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        ({}, ALONE),
+        (SRUN | STEP, (5, 6, 1, "g03", 7)),
+        (SRUN | {"SLURM_JOB_NODELIST": "r[1-2]n[07,09]"}, (5, 8, 1, "r1n07", 7)),
+        (SRUN | {"ENVIRONMENT": "BATCH"}, ALONE),
+        (SRUN | STEP | {"SLURM_PTY_PORT": "1"}, ALONE),
+        (SRUN | STEP | {"WORLD_SIZE": "1"}, ALONE),
+        (SRUN | STEP | {"WORLD_SIZE": "4", "RANK": "3", "LOCAL_RANK": "0"}, (3, 4, 0, "g03", 7)),
+        (MPICH | {"MASTER_PORT": "7"}, (1, 2, 1, "127.0.0.1", 7)),
+    ],
+)
+def test_a_process_finds_its_place(variables, place):
+    assert find_place(variables) == place
+
+
+@pytest.mark.parametrize(
+    ("variables", "said"),
+    [
+        ({"PMI_SIZE": "2", "PMI_RANK": "1"}, "Set MASTER_ADDR"),
+        ({"WORLD_SIZE": "2", "RANK": "2"}, "RANK=2 must be less"),
+        ({"WORLD_SIZE": "two"}, "WORLD_SIZE must be a whole number"),
+    ],
+)
+def test_a_place_that_makes_no_sense_is_refused(variables, said):
+    with pytest.raises(UsageError, match=said):
+        find_place(variables)
