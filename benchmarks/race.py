@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
+from omegaconf import OmegaConf
 
 from benchmarks.measure import child_environment
 
 TARGET = 3000
 MAX_FRAMES = 4_000_000
+TUNED: dict[str, Any] = {}
 _LOG = "metrics.jsonl"
 
 
@@ -48,14 +49,14 @@ def race(trainer: str, seed: int, device: str) -> tuple[float, int] | None:
 
 
 def _rl_games(seed: int, device: str, compiled: bool) -> None:
-    """Train rl-games' PPO with the settings that it ships for this task, and log as we do."""
+    """Train rl-games' PPO with its own settings for this task and `TUNED`, and log as we do."""
     from rl_games.envs.envpool import Envpool
     from rl_games.torch_runner import Runner
 
     from benchmarks.trainers.rl_games import register
 
     shipped = importlib.resources.files("rl_games") / "configs/mujoco/halfcheetah_envpool.yaml"
-    params = yaml.safe_load(shipped.read_text())["params"]
+    params: Any = OmegaConf.to_container(OmegaConf.merge(OmegaConf.load(shipped).params, TUNED))
     envs = params["config"]["num_actors"]
 
     class Logged(Envpool):

@@ -6,7 +6,7 @@ import runpy
 
 import pytest
 
-from sapg_torchrl.app.schema import PlayConfig, TrainConfig, options
+from sapg_torchrl.app.schema import ExportConfig, PlayConfig, TrainConfig, options
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,6 +18,18 @@ def test_the_readmes_code_trains():
     exec(code, names)
     assert names["collector"].finished
     assert names["model"].action_head.log_std.all()
+
+
+def test_the_export_pages_code_runs(sapg):
+    sapg("train", "num_envs=6", "max_frames=1", "compile=false", "run_dir=runs/NAME")
+    sapg("export", "checkpoint=runs/NAME", "out=policy.onnx")
+    actions = []
+    for code in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL
+    ):
+        exec(code, names := {})
+        actions.append(names["action"][0].tolist())
+    assert actions[0] == pytest.approx(actions[1], abs=1e-5)
 
 
 def run_example(name, capsys):
@@ -32,7 +44,7 @@ def test_the_examples_learn(capsys):
     assert min(run_example("stock_networks.py", capsys)) > 80
 
 
-@pytest.mark.parametrize("schema", [TrainConfig, PlayConfig])
+@pytest.mark.parametrize("schema", [TrainConfig, PlayConfig, ExportConfig])
 def test_every_option_is_documented(schema):
     page = (ROOT / "docs/options.md").read_text()
     assert [name for name, _, _ in options(schema()) if f"`{name}`" not in page] == []
