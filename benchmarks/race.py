@@ -15,8 +15,29 @@ from omegaconf import OmegaConf
 from benchmarks.measure import child_environment
 
 TARGET = 3000
-MAX_FRAMES = 4_000_000
-TUNED: dict[str, Any] = {}
+MAX_FRAMES = 1_500_000
+
+# The same settings in each trainer's words: on top of our preset, and of rl-games' for this task.
+OURS = ("algo.lr=5e-4", "algo.max_lr=1e-2", "algo.target_kl=0.016", "algo.clip_value=null")
+THEIRS = {
+    "config": {
+        "num_actors": 192,
+        "horizon_length": 32,
+        "minibatch_size": 768,
+        "schedule_type": "standard",
+        "kl_threshold": 0.016,
+    },
+    "network": {
+        "separate": True,
+        "mlp": {"units": [64, 64], "initializer": {"name": "default"}},
+        "space": {
+            "continuous": {
+                "mu_init": {"name": "orthogonal_initializer", "gain": 0.01},
+                "sigma_init": {"val": -0.7},
+            }
+        },
+    },
+}
 _LOG = "metrics.jsonl"
 
 
@@ -25,6 +46,7 @@ def race(trainer: str, seed: int, device: str) -> tuple[float, int] | None:
     command = ["-m", __name__, str(seed), device, trainer]
     if not trainer.startswith("rl_games"):
         options = [
+            *OURS,
             f"algo={trainer}",
             f"seed={seed}",
             f"device={device}",
@@ -49,14 +71,14 @@ def race(trainer: str, seed: int, device: str) -> tuple[float, int] | None:
 
 
 def _rl_games(seed: int, device: str, compiled: bool) -> None:
-    """Train rl-games' PPO with its own settings for this task and `TUNED`, and log as we do."""
+    """Train rl-games' PPO, and log the return as we do."""
     from rl_games.envs.envpool import Envpool
     from rl_games.torch_runner import Runner
 
     from benchmarks.trainers.rl_games import register
 
     shipped = importlib.resources.files("rl_games") / "configs/mujoco/halfcheetah_envpool.yaml"
-    params: Any = OmegaConf.to_container(OmegaConf.merge(OmegaConf.load(shipped).params, TUNED))
+    params: Any = OmegaConf.to_container(OmegaConf.merge(OmegaConf.load(shipped).params, THEIRS))
     envs = params["config"]["num_actors"]
 
     class Logged(Envpool):
