@@ -41,6 +41,8 @@ def membership(policy_id: Tensor, num_policies: int) -> Tensor:
     Products with these rows stand in for look-ups and sums by policy. The backward pass of a
     look-up adds atomically, in an order that changes between runs; that of a product does not.
     """
+    if torch.compiler.is_compiling():
+        return (policy_id[..., None] == torch.arange(num_policies, device=policy_id.device)).float()
     try:
         return nn.functional.embedding(policy_id, torch.eye(num_policies, device=policy_id.device))
     except IndexError as error:

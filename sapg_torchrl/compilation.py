@@ -47,7 +47,7 @@ def _warn_once(missing: str) -> None:
 
 
 def _guards_on_data(guards: Sequence[Any]) -> list[bool]:
-    """Keep each check that runs before a compiled call, but that a library's code is unchanged."""
+    """Of the checks before each compiled call, drop those that global functions are the same."""
     return [not (guard.is_global and guard.guard_type in _CODE_GUARDS) for guard in guards]
 
 

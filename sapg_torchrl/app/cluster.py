@@ -4,9 +4,11 @@ import atexit
 import contextlib
 import functools
 import logging
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
@@ -26,7 +28,7 @@ _TIME_TO_JOIN = timedelta(minutes=5)
 _TIME_TO_ANSWER = timedelta(hours=2)
 # The heartbeat needs only a turn of the interpreter. Silence this long is a machine gone.
 _TIME_TO_BEAT = timedelta(minutes=10)
-_BEAT_SECONDS, _SECONDS_TO_NOTICE, _SECONDS_TO_END = 0.5, 2.0, 30.0
+_BEAT_SECONDS, _SECONDS_TO_NOTICE, _SECONDS_TO_REACT, _SECONDS_TO_END = 0.5, 2.0, 10.0, 30.0
 
 
 @contextlib.contextmanager
@@ -40,7 +42,7 @@ def joined(place: Place, device: torch.device) -> Iterator[tuple[Ranks, StopSign
     if place.rank > 0:
         logging.getLogger("sapg_torchrl").setLevel(logging.WARNING)
     with StopSignals() as stop, overhearing() as heard:
-        heart = threading.Thread(target=_beat, args=(group, heard, ending), daemon=True)
+        heart = threading.Thread(target=_beat, args=(group, stop, heard, ending), daemon=True)
         heart.start()
         try:
             yield Ranks.of_process_group(), stop
@@ -56,6 +58,8 @@ def _connect(place: Place, device: torch.device) -> Any:
     os.environ.update(MASTER_ADDR=place.host, MASTER_PORT=str(place.port))
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # Python could not act on Ctrl-C until the wait is over.
+    interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         meeting = dist.rendezvous("env://", place.rank, place.size, timeout=_TIME_TO_JOIN)
         # Torchrun's store outlives the ranks that it restarts, and still holds their addresses.
@@ -75,20 +79,31 @@ def _connect(place: Place, device: torch.device) -> Any:
             f"{place.port}: {str(error).strip().splitlines()[0]}\nCheck MASTER_ADDR and "
             "MASTER_PORT. To train alone under a launcher, set WORLD_SIZE=1."
         ) from error
+    finally:
+        signal.signal(signal.SIGINT, interrupt)
 
 
-def _beat(group: Any, heard: Callable[[], int], ending: threading.Event) -> None:
+def _beat(group: Any, stop: StopSignals, heard: Callable[[], int], ending: threading.Event) -> None:
     """Pass stop signals on, and end this process if another ends without it.
 
     The main thread notices a lost rank only at its next exchange, and under NCCL not even then.
     """
+    launcher, deadline = os.getppid(), math.inf
     with contextlib.suppress(RuntimeError):
         while True:
-            news = torch.tensor([ending.wait(_BEAT_SECONDS), heard()])
+            ended = ending.wait(_BEAT_SECONDS)
+            # Torchrun's ranks would otherwise outlive it, and keep the folder.
+            orphaned = "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != launcher
+            news = torch.tensor([ended, heard() or orphaned * signal.SIGTERM])
             dist.all_reduce(news, dist.ReduceOp.MAX, group)
             ended, number = news.tolist()
-            if number and not heard() and not ending.is_set():
-                os.kill(os.getpid(), number)
+            if number and not ending.is_set():
+                if not heard():
+                    os.kill(os.getpid(), number)
+                deadline = min(deadline, time.monotonic() + _SECONDS_TO_REACT)
+                # Stuck in a simulator's own code, this rank would keep rank 0 from saving.
+                if dist.get_rank() > 0 and not stop.number and time.monotonic() > deadline:
+                    os._exit(128 + number)
             if ended:
                 break
     if not ending.wait(_SECONDS_TO_NOTICE):

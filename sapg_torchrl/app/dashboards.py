@@ -36,7 +36,7 @@ def progress_bar(frames: int, total: int) -> contextlib.AbstractContextManager[S
 
 @contextlib.contextmanager
 def _expendable(name: str, opener: contextlib.AbstractContextManager[Sink]) -> Iterator[Sink]:
-    """Give up a sink that cannot write, as on a full disk, where it would end the run."""
+    """Give up a sink that fails, as on a full disk, where it would end the run."""
     with contextlib.ExitStack() as stack:
         sinks = [stack.enter_context(opener)]
 
@@ -44,10 +44,11 @@ def _expendable(name: str, opener: contextlib.AbstractContextManager[Sink]) -> I
             try:
                 for sink in sinks:
                     sink(metrics)
-            except OSError as error:
-                logger.warning("%s has stopped: %s. Training goes on.", name, error.strerror)
+            except Exception as error:
+                cause = getattr(error, "strerror", None) or repr(error)
+                logger.warning("%s has stopped: %s. Training goes on.", name, cause)
                 sinks.clear()
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(Exception):
                     stack.close()
 
         yield log
@@ -141,9 +142,17 @@ def _wandb(config: TrainConfig, folder: RunFolder, frames: int) -> Iterator[Sink
         if iteration >= first_free:
             run.log(metrics | media, step=iteration, commit=True)
 
-    with run:
-        run.define_metric("*", step_metric="frames")
+    run.define_metric("*", step_metric="frames")
+    # `with run` would print a traceback for a signal or a user's mistake.
+    failed = True
+    try:
         yield log
+        failed = False
+    except KeyboardInterrupt:
+        failed = False
+        raise
+    finally:
+        run.finish(exit_code=int(failed))
 
 
 def _has_wandb_key() -> bool:

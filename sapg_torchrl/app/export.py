@@ -24,7 +24,7 @@ def export(arguments: Sequence[str]) -> None:
     # This also keeps a slip of the hand from overwriting a checkpoint.
     require(Path(config.out).suffix == ".onnx", f"out must name a .onnx file, not {config.out}.")
     policy = load_policy(config.checkpoint, policy=config.policy)
-    difference = export_onnx(policy, config.out)
+    difference = export_onnx(policy, config.out, tolerance=config.tolerance)
     logger.info(
         "Wrote %s, policy %d of %s. In onnxruntime it is within %.1g of the trained policy.",
         *(config.out, config.policy, policy.origin["checkpoint"], difference),

@@ -70,26 +70,27 @@ class Outputs:
     def record(self, metrics: Metrics) -> None:
         """Log a finished iteration."""
         self._trace()
-        if self.evaluation is not None:
-            # A signal ends the evaluation alone. The loop then saves, with this iteration logged.
-            with contextlib.suppress(Stopped):
-                metrics = metrics | self.evaluation(self.folder.video_path(self.trainer.iteration))
-        for sink in self._sinks:
-            sink(metrics)
+        try:
+            if self.evaluation is not None:
+                # A signal ends the evaluation alone. The loop then saves.
+                with contextlib.suppress(Stopped):
+                    metrics |= self.evaluation(self.folder.video_path(self.trainer.iteration))
+        finally:
+            for sink in self._sinks:
+                sink(metrics)
 
     def save(self, state: dict[str, Any], *, last: bool) -> None:
-        """Save the trainer's `state`, unless that iteration is saved already."""
-        if not self.folder.checkpoint_path(state["iteration"]).exists():
-            self._keeper.save(self._description | state, self.trainer.monitor.score, last=last)
+        """Save the trainer's `state`."""
+        self._keeper.save(self._description | state, self.trainer.monitor.score, last=last)
 
     def rescue(self) -> None:
         """Save what is left of a run that broke off, without asking the other ranks."""
         trainer = self.trainer
+        saved = self.folder.checkpoint_path(trainer.iteration).exists()
         # A rollout that breaks off leaves the last iteration's weights as they were.
-        if trainer.under_way and trainer.intact and trainer.iteration > 0:
-            try:
-                self.save(trainer.state_dict(), last=True)
-            except (UsageError, RuntimeError) as error:
-                logger.warning("%s", error)
+        if trainer.intact and trainer.iteration > 0 and not saved:
+            # The error that ended the run says more than one in here would.
+            with contextlib.suppress(UsageError, RuntimeError):
+                self.save(trainer.state_dict(with_ranks=trainer.ranks.size == 1), last=True)
         if latest := self.folder.latest_checkpoint():
             logger.info("With run_dir=%s the run goes on from %s.", self.folder.path, latest.name)

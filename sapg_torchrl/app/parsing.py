@@ -48,7 +48,7 @@ def run_with_hydra(job: Callable[[TrainConfig, set[str]], None], arguments: Sequ
         with contextlib.nullcontext() if remote else exit_on_usage_error():
             given, settings = typed(TrainConfig, config), HydraConfig.get()
             if settings.mode is RunMode.MULTIRUN:
-                given.run_dir = sweep.run_dir(given, settings.overrides.task, settings.job.num)
+                given.run_dir = sweep.run_dir(given, settings)
             job(given, set(map(key_of, settings.overrides.task)))
 
     # Hydra reads sys.argv alone, and without this variable prints errors its own way.

@@ -50,8 +50,10 @@ class PeriodicEvaluation:
                 video.parent.mkdir(exist_ok=True)
                 recorder = GifRecorder(video, self.options.video_seconds)
             scores = self._score(recorder)
-        except (UsageError, OSError) as error:
-            logger.warning("The evaluation failed, and training goes on: %s", error)
+        except Exception as error:
+            unexpected = not isinstance(error, UsageError | OSError)
+            message = "The evaluation failed, and training goes on: %s"
+            logger.warning(message, error, exc_info=unexpected)
             return {}
         try:
             if recorder is not None:

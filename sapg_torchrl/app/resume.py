@@ -69,13 +69,19 @@ def find_start(given: TrainConfig, named: set[str], folder: RunFolder | None) ->
         logger.info("Fine-tuning the weights and normalisers of %s.", path)
         saved = saved_config(checkpoint["config"])
         return Start(own or _finetuned(saved, given, named, path), pretrained=checkpoint)
+    if own is not None and folder is not None:
+        require(
+            not folder.best.exists(),
+            f"The run in {folder.path} has lost its checkpoints. To go on from the one that is "
+            f"left, give checkpoint={folder.best} and a new run_dir.",
+        )
     return Start(config)
 
 
 def starting_point(
     given: TrainConfig, named: set[str], folder: RunFolder | None
 ) -> tuple[TrainConfig, dict[str, Any] | None]:
-    """Return the config to train with, and the checkpoint to go on from, if any."""
+    """Return the config and the checkpoint of `find_start`, for callers that never fine-tune."""
     return find_start(given, named, folder)[:2]
 
 

@@ -167,6 +167,7 @@ class ExportConfig:
     checkpoint: str = MISSING
     out: str = "policy.onnx"
     policy: int = 0
+    tolerance: float = _option(1e-5, POSITIVE)
 
 
 def options(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, Rule | None]]:

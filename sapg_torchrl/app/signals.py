@@ -1,13 +1,17 @@
 """Signals that ask a run to save and stop."""
 
 import contextlib
+import logging
 import math
+import os
 import signal
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+
+logger = logging.getLogger(__name__)
 
 # Submitit announces pre-emption with SIGUSR2.
 _STOPPING = [
@@ -30,7 +34,7 @@ class StopSignals:
     """Notes a signal for the training loop, and raises `Stopped` where waiting is pointless.
 
     TorchRL's `StopOnSignal` gives up on a second signal, but schedulers and launchers often send
-    one twice. Here only a second Ctrl-C does.
+    one twice. Here only a second Ctrl-C does. After a signal the block always ends in `Stopped`.
 
     Attributes:
         number: The first signal, or 0.
@@ -42,12 +46,13 @@ class StopSignals:
         self.patience: Callable[[], float] = lambda: 0.0
         self._since, self._raised, self._requeue = math.inf, False, False
         self._previous: dict[int, Any] = {}
+        self._process = os.getpid()
 
     def __enter__(self) -> "StopSignals":
         self.listen()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._raised = True
         if getattr(signal, "SIGALRM", None) in self._previous:
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -56,6 +61,11 @@ class StopSignals:
         # The state is saved and the folder is free, so submitit's handler may now requeue the job.
         if self._requeue and callable(self._previous[signal.SIGUSR2]):
             signal.raise_signal(signal.SIGUSR2)
+        # A signal to the whole job also ends the env's workers and other ranks, which is no fault.
+        if self.number and isinstance(error, Exception | None):
+            if error is not None:
+                logger.warning("While stopping: %s", str(error).partition("\n")[0] or repr(error))
+            raise Stopped(self.number) from error
 
     def listen(self) -> None:
         """Install the handlers. Call it again after starting a simulator that has its own."""
@@ -64,6 +74,11 @@ class StopSignals:
                 self._previous.setdefault(number, signal.signal(number, self._receive))
 
     def _receive(self, number: int, frame: Any) -> None:
+        if os.getpid() != self._process:
+            # An env has forked this process, which must answer as it would without the trainer.
+            signal.signal(number, self._previous[number] or signal.SIG_DFL)
+            signal.raise_signal(number)
+            return
         self._requeue |= number == getattr(signal, "SIGUSR2", None)
         if not self.number:
             self.number, self._since = number, time.monotonic()
@@ -98,6 +113,8 @@ def overhearing() -> Iterator[Callable[[], int]]:
         for end in (reader, writer):
             end.setblocking(False)
         previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
         try:
             yield heard
         finally:

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from sapg_torchrl.app.schema import TrainConfig
@@ -28,13 +29,15 @@ class Sweep:
         )
         self.stamp = time.strftime("%Y-%m-%d_%H-%M-%S_") + secrets.token_hex(2)
 
-    def run_dir(self, config: TrainConfig, overrides: Sequence[str], number: int) -> str:
-        """Return the folder of job `number`, which was given these `overrides`."""
-        if self.named_by_user and config.run_dir is not None:
+    def run_dir(self, config: TrainConfig, hydra: HydraConf) -> str:
+        """Return the folder of the job that has this config and these settings of Hydra's."""
+        words = (word.partition("=") for word in hydra.overrides.task)
+        values = {key.lstrip("+"): value for key, _, value in words}
+        swept = {*self.swept, *(key.lstrip("+") for key in hydra.sweeper.get("params") or ())}
+        exact = "_".join(f"{key}-{values[key]}" for key in sorted(swept & set(values)))
+        if config.run_dir is not None and (self.named_by_user or not exact):
             return config.run_dir
-        values = {key.lstrip("+"): x for key, _, x in (word.partition("=") for word in overrides)}
-        exact = "_".join(f"{key}-{values[key]}" for key in self.swept if key in values)
-        job = folder_name(exact)[:120] or f"job-{number}"
+        job = folder_name(exact)[:120] or f"job-{hydra.job.num}"
         if exact and job != exact:
             job += f"_{zlib.crc32(exact.encode()):08x}"
         if config.run_dir is not None:

@@ -24,7 +24,6 @@ from sapg_torchrl.compilation import missing_compiler
 from sapg_torchrl.envs import hooks
 from sapg_torchrl.envs.restoring import can_restore
 from sapg_torchrl.envs.seeding import keeping_random_state, seed_everything
-from sapg_torchrl.errors import UsageError
 from sapg_torchrl.ranks import Ranks
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import Trainer
@@ -114,7 +113,8 @@ def _seed(
     iteration = 0
     if resumed is not None:
         own = own_rank_state(resumed, ranks, config.num_envs, device)
-        iteration = 0 if own and own["episodes_under_way"] else resumed["iteration"]
+        restored = own and own["episodes_under_way"] and not config.task.workers
+        iteration = 0 if restored else resumed["iteration"]
     return (config.seed + 1_000_003 * iteration + 2_654_435_761 * ranks.rank) % 2**32
 
 
@@ -141,14 +141,12 @@ def _run(trainer: Trainer, outputs: Outputs | None, stop: StopSignals, save_ever
             stopping, finished = ranks.any(bool(stop.number)), trainer.collector.finished
             if stopping or finished or trainer.iteration % save_every == 0:
                 _save(trainer, outputs, last=stopping or finished)
-            if stopping and not finished:
+            if stopping:
                 raise Stopped(stop.number or signal.SIGTERM)
-    except BaseException as error:
+    except BaseException:
+        stop.patience = lambda: math.inf
         if outputs is not None:
             outputs.rescue()
-        # A signal to the whole job also ends the env's workers and other ranks, which is no fault.
-        if stop.number and isinstance(error, UsageError) and trainer.under_way:
-            raise Stopped(stop.number) from error
         raise
 
 

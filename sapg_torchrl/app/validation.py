@@ -80,7 +80,7 @@ def check_ranks_agree(configs: list[TrainConfig]) -> None:
     for rank, config in enumerate(configs):
         for (name, first, _), (_, own, _) in zip(options(configs[0]), options(config), strict=True):
             require(
-                own == first or name == "device",
+                own == first or name in ("device", "run_dir"),
                 f"The ranks of a job train one model, but rank 0 has {name}={first} and rank "
                 f"{rank} has {own}. For separate runs under one launcher, set WORLD_SIZE=1.",
             )

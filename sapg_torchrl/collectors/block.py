@@ -1,7 +1,7 @@
 """A collector that runs one policy on each block of envs."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -51,6 +51,8 @@ class BlockCollector(BaseCollector):
         pre_collect_hook: Called before each rollout.
         post_collect_hook: Called with each rollout.
         ranks: The processes that collect alike, whose steps `frames` and `total_frames` count too.
+        watched_keys: Further observations whose NaNs cost a row: those that a separate critic
+            reads, unless they are called "critic_observation".
 
     Attributes:
         episodes: The `EpisodeStats`.
@@ -75,6 +77,7 @@ class BlockCollector(BaseCollector):
         pre_collect_hook: Callable[[], None] | None = None,
         post_collect_hook: Callable[[TensorDictBase], None] | None = None,
         ranks: Ranks = ALONE,
+        watched_keys: Sequence[NestedKey] = (),
     ) -> None:
         super().__init__(pre_collect_hook=pre_collect_hook, post_collect_hook=post_collect_hook)
         check_layout(env)
@@ -106,7 +109,7 @@ class BlockCollector(BaseCollector):
         self.episodes = EpisodeStats(
             self.policy_id, num_blocks, counts_successes=keys.SUCCESSES in self._observed
         )
-        self.guard = NumberGuard(_learned_from(env, policy), num_envs, self.device)
+        self.guard = _make_guard(env, policy, watched_keys, self.device)
 
         self._action_key = env.action_key
         self._bounds = ActionBounds(env.full_action_spec[env.action_key], 1).to(self.device)
@@ -233,18 +236,15 @@ class BlockCollector(BaseCollector):
     def _act_eagerly(self, inputs: Entries) -> tuple[Entries, Tensor]:
         """Return the step's row so far, and the action for the env."""
         step = self.policy(TensorDict(inputs, self.policy_id.shape))
-        row = dict(step.items(True, True))
+        row = inputs | dict(step.items(True, True))
         return row, self._bounds(row[self._action_key])
 
     def _observe_eagerly(
         self, row: Entries, outcome: Entries, following: Entries
     ) -> tuple[Entries, Entries]:
         """Return the rest of the step's row, and the policy's next inputs."""
-        outcome, following = self.guard.step(row, outcome, following)
-        done, mask = outcome["done"], outcome.pop(keys.MASK)
-        lost = outcome[keys.FINAL_LOST]
-        if keys.FINAL_LOST not in self._observed:
-            del outcome[keys.FINAL_LOST]
+        outcome, following, usable, lost = self.guard.step(row, outcome, following)
+        done = outcome["done"]
         never = torch.zeros_like(done)
         outcome = {keys.IS_INIT: never, **outcome, keys.POLICY_ID: self.policy_id}
         self.episodes.update(
@@ -262,7 +262,7 @@ class BlockCollector(BaseCollector):
             outcome[key] = row[_under_next(key)]
             inputs[key] = where_rows(restart, 0.0, outcome[key])
         completion = {_under_next(key): entry for key, entry in outcome.items()}
-        return {**completion, keys.MASK: mask.squeeze(-1)}, inputs
+        return {**completion, keys.MASK: usable.squeeze(-1)}, inputs
 
     def _read(self, tensordict: TensorDictBase, names: list[NestedKey], *, copy: bool) -> Entries:
         entries = dict(tensordict.items(True, True))
@@ -279,11 +279,21 @@ def _under_next(key: NestedKey) -> NestedKey:
     return ("next", key) if isinstance(key, str) else ("next", *key)
 
 
-def _learned_from(env: EnvBase, policy: TensorDictModuleBase) -> list[NestedKey]:
-    """Return the floating-point observations that a network reads. Others may hold anything."""
-    read = {*policy.in_keys, keys.CRITIC_OBSERVATION}
-    return [
+def _make_guard(
+    env: EnvBase, policy: TensorDictModuleBase, more: Sequence[NestedKey], device: torch.device
+) -> NumberGuard:
+    def path(key: NestedKey) -> tuple[str, ...]:
+        return (key,) if isinstance(key, str) else key
+
+    floating = [
         key
         for key, spec in env.observation_spec.items(True, True)
-        if (key in read or key[0] in read) and getattr(spec.dtype, "is_floating_point", False)
+        if getattr(spec.dtype, "is_floating_point", False)
     ]
+    for key in more:
+        require(key in env.observation_spec.keys(True), f"The env has no observation {key!r}.")
+    read = [*getattr(policy, "in_keys", [keys.OBSERVATION]), *more]
+    if "state_value" not in policy.out_keys:
+        read.append(keys.CRITIC_OBSERVATION)
+    watched = [x for x in floating if any(path(x)[: len(path(key))] == path(key) for key in read)]
+    return NumberGuard(floating, watched, env.batch_size[0], device)

@@ -7,6 +7,9 @@ from sapg_torchrl.blocks import membership
 
 FIELDS = ("return", "length", "successes")
 
+SCORED_ENVS, EPISODES, ENVS = 3, 4, 5
+"""The columns of `EpisodeStats.totals` that follow those of `FIELDS`."""
+
 
 class EpisodeStats(nn.Module):
     """Tracks each env's running episode and its latest finished one.
@@ -54,7 +57,8 @@ class EpisodeStats(nn.Module):
     ) -> None:
         """Count one step of every env. All arguments are `[N, 1]`."""
         step = torch.cat([reward, torch.ones_like(reward)], -1).float()
-        running = self.running + torch.where(valid, step, 0.0)
+        # Finite rewards can add up to infinity.
+        running = (self.running + torch.where(valid, step, 0.0)).nan_to_num()
         successes = torch.zeros_like(reward) if successes is None else successes.view_as(reward)
         episode = torch.cat([running, successes.float().nan_to_num(0.0, 0.0, 0.0)], -1)
         self.latest.copy_(torch.where(done, episode, self.latest))
@@ -63,10 +67,7 @@ class EpisodeStats(nn.Module):
         self.timeouts.add_(done & ~terminated & torch.cat([~final_lost, final_lost], -1))
 
     def totals(self) -> Tensor:
-        """Return `[M, 6]`, sums over each policy's envs that can be added up over ranks.
-
-        The columns are the three of `latest`, the envs with an episode, the episodes, and the envs.
-        """
+        """Return `[M, 6]`, sums over each policy's envs that can be added up over ranks."""
         columns = [self.latest, self.finished > 0, self.finished, torch.ones_like(self.finished)]
         return self.member.double().T @ torch.cat([column.double() for column in columns], -1)
 

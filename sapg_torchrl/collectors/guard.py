@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from tensordict import NestedKey
@@ -18,6 +19,22 @@ Entries = dict[NestedKey, Tensor]
 _NEVER = torch.iinfo(torch.int64).max
 
 
+class GuardedStep(NamedTuple):
+    """A step with no bad number where it would matter.
+
+    Attributes:
+        outcome: Its "next" entries.
+        following: What the policy reads next.
+        usable: `[N, 1]`, the rows that may be learned from.
+        final_lost: `[N, 1]`, the observation before the step stands in for the final one.
+    """
+
+    outcome: Entries
+    following: Entries
+    usable: Tensor
+    final_lost: Tensor
+
+
 class NumberGuard(nn.Module):
     """Replaces numbers that are not finite, and rules out the rows that held them.
 
@@ -26,7 +43,8 @@ class NumberGuard(nn.Module):
     the device until `warn` is called.
 
     Args:
-        observed: The floating-point observations to watch.
+        observed: The env's floating-point observations.
+        watched: Those that a network reads. The others cost no rows, whatever they hold.
         num_envs: N.
         device: Where the steps are.
 
@@ -42,9 +60,16 @@ class NumberGuard(nn.Module):
     dropped: Tensor
     first_bad: Tensor
 
-    def __init__(self, observed: Sequence[NestedKey], num_envs: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        observed: Sequence[NestedKey],
+        watched: Sequence[NestedKey],
+        num_envs: int,
+        device: torch.device,
+    ) -> None:
         super().__init__()
-        self.observed, self.fields = list(observed), [*observed, "reward"]
+        self.observed, self.watched = list(observed), list(watched)
+        self.fields = [*watched, "reward"]
         self.register_buffer("stale", torch.zeros(num_envs, 1, dtype=torch.bool))
         self.register_buffer("steps", torch.tensor(0))
         self.register_buffer("dropped", torch.tensor(0))
@@ -54,39 +79,40 @@ class NumberGuard(nn.Module):
 
     def start(self, observations: Entries) -> Entries:
         """Return a reset's observations, with zeros for bad ones."""
-        bad = {key: ~finite_rows([observations[key]]) for key in self.observed}
-        self._note([*bad.values(), torch.zeros_like(self.stale)])
-        return observations | {key: where_rows(bad[key], 0.0, observations[key]) for key in bad}
+        observations, bad = self._replace(observations, {})
+        self._note([*bad, torch.zeros_like(self.stale)])
+        return observations
 
-    def step(
-        self, before: Entries, outcome: Entries, following: Entries
-    ) -> tuple[Entries, Entries]:
-        """Return a step's `outcome` and the `following` observations, both finite.
+    def step(self, before: Entries, outcome: Entries, following: Entries) -> GuardedStep:
+        """Check a step.
 
         Args:
             before: What the policy read.
-            outcome: The step's "next" entries. They come back with "final_observation_lost", and
-                with `keys.MASK` for the row.
+            outcome: The step's "next" entries.
             following: What the policy reads next, which differs where an episode ended.
         """
-        outcome, following, done = dict(outcome), dict(following), outcome["done"]
+        outcome, done = dict(outcome), outcome["done"]
         lost = outcome.get(keys.FINAL_LOST, torch.zeros_like(done))
-        bad_reward = ~outcome["reward"].isfinite()
+        bad_reward = ~outcome["reward"].float().isfinite()
         outcome["reward"] = torch.where(bad_reward, 0.0, outcome["reward"])
-        spoilt, bad = self.stale | bad_reward, []
+        spoilt = self.stale | bad_reward
         for key in self.observed:
-            bad.append(~finite_rows([following[key]]))
-            following[key] = where_rows(bad[-1], before[key], following[key])
-            # At an episode's end this is no fault: it is how envs say that they have lost it.
-            missing = ~finite_rows([outcome[key]])
-            outcome[key] = where_rows(missing, before[key], outcome[key])
-            spoilt, lost = spoilt | (missing & ~done), lost | (missing & done)
+            if key in outcome and key in before:
+                missing = ~finite_rows([outcome[key]])
+                if key in self.watched:
+                    spoilt = spoilt | (missing & ~done)
+                else:
+                    missing = missing & done
+                # At an episode's end this is no fault: it is how envs say that they have lost it.
+                outcome[key] = where_rows(missing, before[key], outcome[key])
+                lost = lost | (missing & done)
 
+        following, bad = self._replace(following, before)
         valid = outcome.get(keys.VALID, torch.ones_like(done))
         self.steps.add_(1)
         self.dropped.add_((valid & spoilt).sum())
         self._note([*bad, bad_reward])
-        return outcome | {keys.FINAL_LOST: lost, keys.MASK: valid & ~spoilt}, following
+        return GuardedStep(outcome, following, valid & ~spoilt, lost)
 
     def warn(self, where: str = "") -> None:
         """Log the first bad number since the last call, if there was one. This reads the device.
@@ -108,6 +134,17 @@ class NumberGuard(nn.Module):
                 f", and {envs - 1} more envs did too" if envs > 1 else "",
                 int(self.dropped),
             )
+
+    def _replace(self, observations: Entries, before: Entries) -> tuple[Entries, list[Tensor]]:
+        """Return `observations` with bad rows from `before` or zeroed, and where each had them."""
+        observations, bad = dict(observations), []
+        for key in self.watched:
+            if key in observations:
+                bad.append(~finite_rows([observations[key]]))
+                observations[key] = where_rows(bad[-1], before.get(key, 0.0), observations[key])
+            else:
+                bad.append(torch.zeros_like(self.stale))
+        return observations, bad
 
     def _note(self, bad: list[Tensor]) -> None:
         flags = torch.cat(bad, -1)

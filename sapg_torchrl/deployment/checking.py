@@ -35,7 +35,7 @@ def random_observations(
 
 
 @torch.no_grad()
-def check_export(data: bytes, policy: Policy) -> float:
+def check_export(data: bytes, policy: Policy, tolerance: float) -> float:
     """Return the largest difference between an ONNX model and the policy, if it is tolerable.
 
     Both run 50 steps with one reset, at two batch sizes. The reference is the model as a collector
@@ -55,7 +55,7 @@ def check_export(data: bytes, policy: Policy) -> float:
             for key, spec in (model.specs.critic_observation or {}).items():
                 row.setdefault(key, spec.zero((batch,)))
             if state_key:
-                feed["state"] = row[state_key] = state
+                feed[policy.state_name] = row[state_key] = state
             with set_exploration_type(ExplorationType.DETERMINISTIC), set_recurrent_mode(False):
                 model(row)
             outputs = session.run(None, {name: x.numpy() for name, x in feed.items()})
@@ -63,14 +63,13 @@ def check_export(data: bytes, policy: Policy) -> float:
             if state_key:
                 state = row["next", state_key]
                 differences.append(_difference(torch.tensor(outputs[1]), state, torch.ones(())))
-            for difference in differences:
-                require(
-                    difference <= TOLERANCE,
-                    f"The export differs from the trained policy by {difference:.2g}, which is "
-                    f"more than {TOLERANCE:g}, so no file was written. Check that the checkpoint "
-                    "plays, and upgrade onnxruntime and onnxscript.",
-                )
-                largest = max(largest, difference)
+            largest = max(largest, *differences)
+    require(
+        largest <= tolerance,
+        f"The export differs from the trained policy by {largest:.2g}, which is more than "
+        f"{tolerance:g}, so no file was written. Up to about 1e-4 that is float32's rounding in a "
+        "network with large weights, and a higher tolerance= accepts it.",
+    )
     return largest
 
 
@@ -87,4 +86,5 @@ def _action_difference(action: Tensor, row: TensorDict, policy: Policy) -> float
 
 def _difference(got: Tensor, expected: Tensor, unit: Tensor) -> float:
     """Return the largest error, relative for numbers beyond 1, where float32 is coarser."""
-    return float(((got - expected).abs() / expected.abs().maximum(unit).clamp_min(1)).max())
+    error = (got - expected).abs() / expected.abs().maximum(unit).clamp_min(1)
+    return float(error.nan_to_num(torch.inf).max())

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from sapg_torchrl import __version__
-from sapg_torchrl.deployment.checking import check_export, random_observations
+from sapg_torchrl.deployment.checking import TOLERANCE, check_export, random_observations
 from sapg_torchrl.deployment.policy import Policy
 from sapg_torchrl.errors import UsageError, import_extra, require
 from sapg_torchrl.files import write_whole
@@ -21,11 +21,11 @@ from sapg_torchrl.files import write_whole
 OPSET = 18
 
 
-def export_onnx(policy: Policy, path: Path | str) -> float:
+def export_onnx(policy: Policy, path: Path | str, *, tolerance: float = TOLERANCE) -> float:
     """Write `policy` as one ONNX file for any batch size. docs/export.md describes it.
 
-    It is first run in onnxruntime against the model, and nothing is written if they disagree.
-    TorchRL's `export_onnx_policy` would fix the batch at one.
+    It is first run in onnxruntime against the model, and nothing is written if they differ by
+    more than `tolerance`. TorchRL's `export_onnx_policy` would fix the batch at one.
 
     Returns:
         The largest difference that the check saw.
@@ -42,11 +42,11 @@ def export_onnx(policy: Policy, path: Path | str) -> float:
     policy = copy.deepcopy(policy).cpu().eval()
     proto = _convert(policy)
     for name, value in _metadata(policy).items():
-        text = value if isinstance(value, str) else json.dumps(value)
+        text = value if isinstance(value, str) else _strict_json(value)
         proto.metadata_props.add(key=name, value=text)
     proto.producer_name, proto.producer_version = "sapg-torchrl", __version__
     data = proto.SerializeToString()
-    difference = check_export(data, policy)
+    difference = check_export(data, policy, tolerance)
     try:
         write_whole(path, data)
     except OSError as error:
@@ -71,11 +71,7 @@ def _convert(policy: Policy) -> Any:
     example = random_observations(policy, 3, torch.Generator())
     outputs = ["action"]
     if policy.state_size:
-        require(
-            not {"state", "next_state"} & set(example),
-            'The recurrent state is called "state" in the file. Rename the observation.',
-        )
-        example["state"] = torch.zeros(3, policy.state_size)
+        example[policy.state_name] = torch.zeros(3, policy.state_size)
         outputs.append("next_state")
     batch = torch.export.Dim("batch")
     with _quiet():
@@ -102,9 +98,14 @@ def _metadata(policy: Policy) -> dict[str, Any]:
     outputs = {"action": specs["action"]}
     if policy.state_size:
         state = {"kind": "state", "shape": [policy.state_size], "dtype": "float32"}
-        inputs["state"] = state | {"initial": 0.0}
+        inputs[policy.state_name] = state | {"initial": 0.0}
         outputs["next_state"] = state
     return {"inputs": inputs, "outputs": outputs, "policy": policy.policy_id, **policy.origin}
+
+
+def _strict_json(value: Any) -> str:
+    """Return JSON with null for an infinite bound, which JSON has no word for."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 @contextlib.contextmanager

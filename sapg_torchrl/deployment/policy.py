@@ -32,6 +32,7 @@ class Policy(nn.Module):
         inputs: One env's spec of each observation, by name. A single one is called "observation",
             and several go by their keys, with dots between levels.
         state_size: The width of the recurrent state, or 0.
+        state_name: What an export calls it: "state", unless that is an observation's name.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Policy(nn.Module):
         }
         self.inputs = {name: observed[key] for name, key in self.keys.items()}
         self.state_size = model.trunk.state_size
+        self.state_name = "recurrent_state" if "state" in self.inputs else "state"
         self._action_dtype = model.specs.action.dtype
 
     def forward(

@@ -24,8 +24,6 @@ from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.rows import valid_rows
 from sapg_torchrl.specs import EnvSpecs
 
-_AUTOCAST = {"fp32": False, "bf16": True}
-
 
 class ActorCritic(TensorDictModuleBase):
     """M policies that share a network and differ by a learned vector and a log-std.
@@ -70,10 +68,11 @@ class ActorCritic(TensorDictModuleBase):
         super().__init__()
         require(num_policies >= 1, f"num_policies must be at least 1, not {num_policies}.")
         require(vector_size >= 1, f"vector_size must be at least 1, not {vector_size}.")
-        require(precision in _AUTOCAST, f"precision must be fp32 or bf16, not {precision!r}.")
+        require(
+            precision in ("fp32", "bf16"), f"precision must be fp32 or bf16, not {precision!r}."
+        )
         self.specs = specs
         self.num_policies, self.precision = num_policies, precision
-        self._autocast = _AUTOCAST[precision]
         self._action_key, self._action_dtype = specs.action_key, specs.action.dtype
 
         def trunk(spec: Composite, state_key: str) -> Trunk:
@@ -181,7 +180,8 @@ class ActorCritic(TensorDictModuleBase):
         """Move the normalisers towards a batch's observations and "value_target".
 
         Call it after the last optimiser step on that batch. Any earlier, and the ratio to the
-        stored log-probabilities measures the normaliser instead of learning.
+        stored log-probabilities measures the normaliser instead of learning. It also zeroes the
+        weights of features that have never varied, and brings the log-std back into its range.
 
         Args:
             batch: What `SAPGLoss.prepare` returned, or any data with those entries.
@@ -208,8 +208,8 @@ class ActorCritic(TensorDictModuleBase):
         policies = Policies(policy_id, self.vectors)
 
         def heads(trunk: Trunk, *layers: nn.Linear) -> Tensor:
-            device = self.vectors.device.type
-            with torch.autocast(device, torch.bfloat16) if self._autocast else nullcontext():
+            device, halved = self.vectors.device.type, self.precision == "bf16"
+            with torch.autocast(device, torch.bfloat16) if halved else nullcontext():
                 features = trunk(tensordict, policies)
             return affine(features.float(), *layers)
 

@@ -65,13 +65,15 @@ class GaussianHead(ActionHead):
 
     @torch.no_grad()
     def project(self) -> None:
-        # Beyond the clamp in `forward` it would get no gradient, and never come back.
         self.log_std.clamp_(*LOG_STD_RANGE)
 
     def forward(self, output: Tensor, policy_id: Tensor) -> dict[str, Tensor]:
         shape = (*policy_id.shape, *self.shape)
         center, radius = self.bounds.center, self.bounds.radius
-        scale = by_policy(radius.flatten() * self.log_std.clamp(*LOG_STD_RANGE).exp(), policy_id)
+        # The gradient passes the clamp, so that a parameter beyond it can come back.
+        held = self.log_std.detach()
+        log_std = held.clamp(*LOG_STD_RANGE) + (self.log_std - held)
+        scale = by_policy(radius.flatten() * log_std.exp(), policy_id)
         return {"loc": center + radius * output.reshape(shape), "scale": scale.reshape(shape)}
 
     def distribution(self, parameters: dict[str, Tensor]) -> distributions.Distribution:

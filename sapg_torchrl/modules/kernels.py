@@ -66,12 +66,6 @@ def _expm1(x: Tensor) -> Tensor:
     return power * series + (power - 1)
 
 
-def _one_hot(policy_id: Tensor, num_policies: int, dtype: torch.dtype) -> Tensor:
-    return (policy_id.unsqueeze(-1) == torch.arange(num_policies, device=policy_id.device)).to(
-        dtype
-    )
-
-
 class _Affine(torch.autograd.Function):
     """Adds the bias apart, so that it fuses into the activation, and reads gradients by rows."""
 
@@ -100,7 +94,7 @@ class _ByPolicy(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        member = _one_hot(ctx.saved_tensors[0].flatten(), ctx.num_policies, grad.dtype)
+        member = membership(ctx.saved_tensors[0].flatten(), ctx.num_policies).to(grad.dtype)
         return member.T @ grad.flatten(0, -2), None
 
 
@@ -131,7 +125,7 @@ class _Conditioned(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         x, weight, policy_id = ctx.saved_tensors
-        joined = torch.cat([x, _one_hot(policy_id, ctx.num_policies, x.dtype)], -1)
+        joined = torch.cat([x, membership(policy_id, ctx.num_policies).to(x.dtype)], -1)
         # This way round, the product's long side is the one that is vectorised.
         both = joined.flatten(0, -2).T @ grad.flatten(0, -2)
         for_weight, for_biases = both.tensor_split([x.shape[-1]])

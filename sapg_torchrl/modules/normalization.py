@@ -7,8 +7,10 @@ from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.rows import finite_rows
 
 _EPSILON = 1e-5
-_NO_VARIANCE = 1e-12
+_NO_VARIANCE = 1e-8
 _REACH = 100.0
+# Sums of squares up to this stay within float32.
+_LARGEST = 1e15
 
 
 class RunningNorm(nn.Module):
@@ -36,6 +38,7 @@ class RunningNorm(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
+        self._maybe_empty = True
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.shift) / self.scale
@@ -46,19 +49,19 @@ class RunningNorm(nn.Module):
 
     @property
     def dormant(self) -> Tensor:
-        """`[size]`: the features that have had one value in all rows so far."""
+        """`[size]`: the features that have all but stood still so far."""
         return (self.variance < _NO_VARIANCE) & (self.count > 1)
 
     @torch.no_grad()
     def update(self, x: Tensor, valid: Tensor, ranks: Ranks = ALONE) -> None:
         """Merge in the rows of `x` (`[..., size]`) where `valid` (`[...]`) is set, of all `ranks`.
 
-        Rows that are not finite are left out. After the first update a number counts as at most
-        100 stds (or units, if that is more) from the mean, or one wild row would flatten its
-        feature for good. A lasting change of that size takes a few updates to follow.
+        Rows that are not finite are left out. A number counts as at most 100 stds (or 100, if that
+        is more) from the mean, or one wild row would flatten its feature for good. A lasting
+        change of that size takes a few updates to follow.
         """
-        reach = torch.where(self.count > 0, _REACH * self.scale.clamp_min(1), torch.inf)
-        count, mean, variance = self._moments(x, valid, reach, ranks)
+        count, mean, variance = self._moments(x, valid, ranks)
+        self._maybe_empty = False
         share = count / (self.count + count).clamp_min(1)
         shift = mean - self.mean
         self.variance += share * (variance - self.variance + (1 - share) * shift.square())
@@ -74,18 +77,26 @@ class RunningNorm(nn.Module):
         """
         if valid is None:
             valid = x.new_ones(x.shape[:-1], dtype=torch.bool)
-        _, mean, variance = self._moments(x, valid, self.scale * torch.inf, ranks)
+        _, mean, variance = self._moments(x, valid, ranks)
         self.mean.copy_(torch.where(self.count > 0, self.mean, mean))
         self.variance.copy_(torch.where(self.count > 0, self.variance, variance.clamp_min(1)))
         self._refresh()
 
-    def _moments(
-        self, x: Tensor, valid: Tensor, reach: Tensor, ranks: Ranks
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the count, mean and variance of the usable rows. An overflow counts as no rows."""
+    def _moments(self, x: Tensor, valid: Tensor, ranks: Ranks) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the count, mean and variance of the usable rows."""
         x = x.reshape(-1, x.shape[-1]) - self.shift
         unused = ~(valid.reshape(-1, 1) & finite_rows([x]))
-        x = x.clamp_(-reach, reach).masked_fill_(unused, 0.0)
+        middle, spread = torch.zeros_like(self.shift), self.scale
+        if self._maybe_empty:
+            # With no statistics yet, the median and the typical distance from it stand in.
+            sample = x.masked_fill(unused, torch.nan)
+            median = sample.nanmedian(0).values.nan_to_num()
+            typical = (sample - median).abs().nanmedian(0).values.nan_to_num()
+            middle = torch.where(self.count > 0, middle, median)
+            spread = torch.where(self.count > 0, spread, 1.5 * typical)
+        reach = _REACH * spread.clamp_min(1)
+        low, high = ((middle + side).clamp(-_LARGEST, _LARGEST) for side in (-reach, reach))
+        x = x.clamp_(low, high).masked_fill_(unused, 0.0)
         sums = ranks.sum_(torch.cat([x.sum(0).double(), (~unused).sum(0).double()]))
         count, mean = sums[-1], sums[:-1] / sums[-1].clamp_min(1)
         rough = mean.to(x.dtype)
@@ -93,10 +104,7 @@ class RunningNorm(nn.Module):
         # The second pass also measures the first one's rounding, so a constant has no variance.
         sums = ranks.sum_(torch.stack([x.sum(0), x.square_().sum(0)]).double())
         error, square = sums / count.clamp_min(1)
-        mean, variance = rough + error, (square - error.square()).clamp_min(0)
-        usable = square.isfinite().all()
-        mean, variance = (torch.where(usable, moment, 0.0) for moment in (mean, variance))
-        return count * usable, self.shift + mean, variance
+        return count, self.shift.double() + rough + error, (square - error.square()).clamp_min(0)
 
     def _refresh(self) -> None:
         self.shift.copy_(self.mean)

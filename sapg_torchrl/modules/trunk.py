@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -14,7 +13,7 @@ from sapg_torchrl.errors import require
 from sapg_torchrl.modules.conditioning import ConditionedLinear, Policies
 from sapg_torchrl.modules.encoder import ObservationEncoder
 from sapg_torchrl.modules.kernels import affine, elu
-from sapg_torchrl.modules.recurrent import RECURRENT_LAYERS
+from sapg_torchrl.modules.recurrent import RECURRENT_LAYERS, Recurrent
 from sapg_torchrl.ranks import Ranks
 
 
@@ -76,7 +75,7 @@ class Trunk(nn.Module):
         norm = self.encoder.norm
         if norm is not None:
             norm.update(self.encoder.features(batch), valid, ranks)
-            reader: Any = self.first.from_input if self.state_key else self.first
+            reader = self.first.from_input if isinstance(self.first, Recurrent) else self.first
             reader.input.weight.masked_fill_(norm.dormant, 0.0)
 
     def _recur(self, tensordict: TensorDictBase, x: Tensor, policies: Policies) -> Tensor:

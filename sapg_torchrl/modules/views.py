@@ -12,7 +12,7 @@ class PolicyView(TensorDictModuleBase):
     def __init__(self, model: TensorDictModuleBase) -> None:
         super().__init__()
         self.model = model
-        self.num_policies, self.spec = model.num_policies, model.spec
+        self.num_policies, self.spec, self.specs = model.num_policies, model.spec, model.specs
         self.in_keys = model.in_keys
         self.out_keys = [key for key in model.out_keys if key != "state_value"]
 

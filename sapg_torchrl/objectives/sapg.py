@@ -22,6 +22,7 @@ from sapg_torchrl.objectives.batch import BatchMaker, LossKeys
 from sapg_torchrl.objectives.forms import FORMS, Form
 from sapg_torchrl.objectives.replay import Replay
 from sapg_torchrl.rows import valid_rows, where_rows
+from sapg_torchrl.specs import EnvSpecs
 
 _COEFFICIENTS = ("clip_epsilon", "borrowed_coeff", "critic_coeff", "bounds_coeff")
 _LOSSES = ("objective", "borrowed", "critic", "critic_borrowed", "entropy", "bounds")
@@ -128,11 +129,12 @@ class SAPGLoss(LossModule):
             f"entropy_coeff has {entropy.numel()} values for {self.num_policies} policies.",
         )
         self.register_buffer("entropy_coeff", entropy.expand(self.num_policies).clone())
-        action_key, own_spec = _action(actor_network)
-        self.bounds = ActionBounds(own_spec if action_spec is None else action_spec).to(device)
+        if action_spec is None:
+            action_spec = _action_spec(actor_network)
+        self.bounds = ActionBounds(action_spec).to(device)
         self._checked_envs: int | None = None
-        if action_key is not None:
-            self.set_keys(action=action_key)
+        if isinstance(specs := getattr(actor_network, "specs", None), EnvSpecs):
+            self.set_keys(action=specs.action_key)
 
     @property
     def functional(self) -> bool:
@@ -302,14 +304,14 @@ class SAPGLoss(LossModule):
         self._checked_envs = len(policy_id)
 
 
-def _action(actor: TensorDictModuleBase) -> tuple[NestedKey | None, TensorSpec]:
-    """Return the action's key and bounds in an actor's spec, or [-1, 1] if it names none."""
+def _action_spec(actor: TensorDictModuleBase) -> TensorSpec:
+    """Return the bounds in an actor's spec, or [-1, 1] if it names none."""
     spec = getattr(actor, "spec", None)
     if spec is not None:
-        for key, entry in spec.items(True, True):
+        for entry in spec.values(True, True):
             if entry is not None:
-                return key, entry[(0,) * spec.ndim]
-    return None, Bounded(-1.0, 1.0, (1,))
+                return entry[(0,) * spec.ndim]
+    return Bounded(-1.0, 1.0, (1,))
 
 
 def _entropy(distribution: Distribution) -> Tensor:

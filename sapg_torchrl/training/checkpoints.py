@@ -35,16 +35,19 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
     Version 1 lacks entries that version 2 added, and is otherwise the same.
     """
     try:
+        # Read first, so that a passing fault of the disk is not taken for damage to the file.
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+    try:
         # torch.load does not verify the archive's checksums.
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
-        contents = torch.load(path, map_location="cpu", weights_only=True)
-    except PermissionError as error:
-        raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
-    except MemoryError:
-        raise
+        contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:  # Damaged headers raise all kinds of errors.
+        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+            raise
         raise CorruptCheckpointError(
             f"{path} is corrupt, or is not a checkpoint of sapg-torchrl. Use an earlier one."
         ) from error

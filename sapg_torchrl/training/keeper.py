@@ -1,13 +1,14 @@
 """Which checkpoints a run folder keeps."""
 
-import contextlib
+import errno
+import filecmp
 import logging
 import os
-import shutil
+from pathlib import Path
 from typing import Any
 
 from sapg_torchrl.errors import UsageError
-from sapg_torchrl.files import PARTIAL
+from sapg_torchrl.files import PARTIAL, write_whole
 from sapg_torchrl.training.checkpoints import save_checkpoint
 from sapg_torchrl.training.run_folder import RunFolder
 
@@ -32,6 +33,14 @@ class CheckpointKeeper:
         self.best: dict[str, Any] | None = None if resumed is None else resumed.get("best")
         if self.best is not None and not folder.checkpoint_path(self.best["iteration"]).exists():
             self.best = None
+        self._may_link = not folder.best.exists() or any(
+            path.is_file() and (path.samefile(folder.best) or filecmp.cmp(path, folder.best, False))
+            for path in folder.checkpoints.iterdir()
+        )
+        if not self._may_link:
+            logger.warning(
+                "%s is not one of this run's checkpoints, and stays as it is.", folder.best
+            )
         self._tidy()
 
     def save(self, contents: dict[str, Any], score: float | None, *, last: bool = False) -> None:
@@ -40,8 +49,7 @@ class CheckpointKeeper:
         if score is not None and (best is None or score >= best["score"]):
             best = {"iteration": contents["iteration"], "score": score}
         try:
-            self.folder.sync()
-            save_checkpoint(path, contents | {"best": best})
+            self._write(path, contents | {"best": best})
         except OSError as error:
             latest = self.folder.latest_checkpoint()
             message = f"Cannot write the checkpoint {path}: {error.strerror}. " + (
@@ -54,22 +62,43 @@ class CheckpointKeeper:
         self.best = best
         self._tidy()
 
-    def _tidy(self) -> None:
-        best = None if self.best is None else self.folder.checkpoint_path(self.best["iteration"])
-        link, partial = self.folder.best, self.folder.best.with_suffix(f".pt{PARTIAL}")
+    def _write(self, path: Path, contents: dict[str, Any]) -> None:
         try:
-            for path in self.folder.all_checkpoints()[: -self.keep if self.keep else 0]:
-                if path != best:
-                    path.unlink()
-            if best is None:
-                link.unlink(missing_ok=True)
-            elif not (link.exists() and link.samefile(best)):
-                try:
-                    os.link(best, partial)
-                except OSError:
-                    shutil.copyfile(best, partial)
-                partial.replace(link)
+            self.folder.sync()
+            save_checkpoint(path, contents)
+        except OSError as error:
+            # The file that this one would have replaced can make room for it, but never the latest.
+            doomed = self._surplus(max(self.keep - 1, 1)) if self.keep else []
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not doomed:
+                raise
+            doomed[0].unlink()
+            self.folder.sync()
+            save_checkpoint(path, contents)
+
+    def _best_path(self) -> Path | None:
+        return None if self.best is None else self.folder.checkpoint_path(self.best["iteration"])
+
+    def _surplus(self, keep: int) -> list[Path]:
+        return [path for path in self.folder.all_checkpoints()[:-keep] if path != self._best_path()]
+
+    def _tidy(self) -> None:
+        try:
+            if self._may_link:
+                self._link_best()
+            for path in self._surplus(self.keep) if self.keep else ():
+                path.unlink()
         except OSError as error:
             logger.warning("Cannot tidy the checkpoints: %s.", error)
-            with contextlib.suppress(OSError):
-                partial.unlink()
+
+    def _link_best(self) -> None:
+        best, link = self._best_path(), self.folder.best
+        if best is None:
+            link.unlink(missing_ok=True)
+        elif not (link.exists() and link.samefile(best)):
+            partial = link.with_name(link.name + PARTIAL)
+            try:
+                os.link(best, partial)
+                partial.replace(link)
+            except OSError:
+                partial.unlink(missing_ok=True)
+                write_whole(link, best.read_bytes())

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.collectors.episodes import ENVS, EPISODES, SCORED_ENVS
 from sapg_torchrl.envs.hooks import curriculum, env_metrics
 from sapg_torchrl.errors import UsageError
 
@@ -83,7 +84,9 @@ class Monitor:
         """Count on from `state_dict`, whatever the collectors could keep. Load those first."""
         self._dropped = int(self.collector.guard.dropped)
         if "episodes" in state:
-            kept = self.collector.ranks.sum_(self.collector.episodes.totals()[:, 4].cpu().clone())
+            kept = self.collector.ranks.sum_(
+                self.collector.episodes.totals()[:, EPISODES].cpu().clone()
+            )
             self._episodes, self._uncounted = state["episodes"], state["episodes"] - kept
 
     def _env_figures(self) -> dict[str, float]:
@@ -109,13 +112,13 @@ class Monitor:
 
     def _episode_metrics(self, totals_by_rank: list[list[list[float]]]) -> Metrics:
         totals = torch.tensor(totals_by_rank, dtype=torch.float64).sum(0)
-        totals[:, 4] += self._uncounted
-        self._episodes = totals[:, 4].clone()
+        totals[:, EPISODES] += self._uncounted
+        self._episodes = totals[:, EPISODES].clone()
         policies = [
             {name: x if x is None or math.isfinite(x) else None for name, x in figures.items()}
             for figures in self.collector.episodes.summary(totals)
         ]
-        self.score = policies[0]["return"] if totals[0, 3] == totals[0, 5] else None
+        self.score = policies[0]["return"] if totals[0, SCORED_ENVS] == totals[0, ENVS] else None
         return policies[0] | {
             f"policy_{policy}/{name}": value
             for policy, figures in enumerate(policies)

@@ -44,8 +44,12 @@ def load_rank_state(collector: BlockCollector, state: dict[str, Any]) -> None:
     under_way = state.get("episodes_under_way")
     if under_way is not None and can_restore(collector.env):
         collector.reset()
-        set_env_state(collector.env, under_way["env"])
-        collector.set_position(under_way["position"])
+        try:
+            set_env_state(collector.env, under_way["env"])
+            collector.set_position(under_way["position"])
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            logger.warning("New episodes start, as the env refuses its saved state: %r", error)
+            collector.reset()
     if "random" in state:
         set_random_state(state["random"], collector.device)
 
@@ -55,18 +59,25 @@ def _episodes_under_way(collector: BlockCollector) -> dict[str, Any] | None:
         return None
     position = collector.position()
     try:
-        state = {"env": env_state(collector.env), "position": position}
+        state = env_state(collector.env)
     except TypeError as error:
-        _warn_once(str(error))
+        _warn_once(f"{error}. Use tensors, NumPy arrays and plain values")
         return None
     # A simulation that has blown up is better started again.
-    return None if tree_any_only(torch.Tensor, lambda x: bool(x.isnan().any()), state) else state
+    if collector.guard.stale.any() or _has_nan(state):
+        _warn_once("it holds NaN or gives infinity")
+        return None
+    return {"env": state, "position": position}
+
+
+def _has_nan(state: dict[str, Any]) -> bool:
+    own = tree_any_only(torch.Tensor, lambda x: bool(x.isnan().any()), state["own"])
+    return own or ("base" in state and _has_nan(state["base"]))
 
 
 @functools.cache
 def _warn_once(cause: str) -> None:
     logger.warning(
-        "The env's state_dict is not saved, as %s. Use tensors, NumPy arrays and plain values. "
-        "Until then a continued run starts new episodes.",
+        "The env's state_dict is not saved, as %s. From such a checkpoint, new episodes start.",
         cause,
     )

@@ -1,6 +1,7 @@
 """The folder that holds a run."""
 
 import contextlib
+import errno
 import itertools
 import json
 import logging
@@ -171,4 +172,6 @@ def _iteration_of(line: bytes) -> float:
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:
-    return UsageError(f"Cannot write the run to {path}: {error.strerror}. Set another run_dir.")
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "Free some space, or move the folder." if full else "Set another run_dir."
+    return UsageError(f"Cannot write the run to {path}: {error.strerror}. {remedy}")

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from sapg_torchrl import keys
 from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.errors import require
 from sapg_torchrl.modules import ActorCritic
@@ -81,21 +82,25 @@ class Trainer:
         loss = self.learner.loss
         batch = loss.prepare(rollout)
         figures = self.learner.update(batch)
+        del figures["ESS"]  # A mean over minibatches, which overstates it.
+        figures |= {"ess": loss.effective_sample_size(batch), "lr": self.learner.lr}
+        # What made an update overflow would do the same to the normalisers.
+        batch[keys.MASK] = batch[keys.MASK] & (figures["skipped_updates"] == 0)
         self.model.update_statistics(batch, ranks=self.ranks)
         self._stopwatch.mark("update")
-        del figures["ESS"]  # A mean over minibatches, which overstates it.
-        return figures | {"ess": loss.effective_sample_size(batch), "lr": self.learner.lr}
+        return figures
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, *, with_ranks: bool = True) -> dict[str, Any]:
         """Return all that training goes on from, as tensors and plain values.
 
-        Rank 0 gets the whole of it. After an iteration that broke off, no other rank is asked,
-        and the envs and the random numbers are left out.
+        Rank 0 gets the whole of it. Without `with_ranks`, and after an iteration that broke off,
+        no other rank is asked, and the envs and the random numbers are left out.
         """
         collector, curriculum = dict(self.collector.state_dict()), self.monitor.curriculum
+        ranks = []
         if self.under_way:
-            collector["frames"], ranks = self._frames_before, []
-        else:
+            collector["frames"] = self._frames_before
+        elif with_ranks:
             ranks = self.ranks.gather_on_first(rank_state(self.collector, curriculum))
         return {
             "iteration": self.iteration,

@@ -1,5 +1,6 @@
 """Envs that can be restored, that are slow, or that give bad numbers."""
 
+import hashlib
 import os
 import random
 import time
@@ -48,12 +49,16 @@ class Opaque(Noisy):
 
 
 class Slow(Walk):
-    """A batch of N envs gets stuck, and says so, if there is a file "slowN"."""
+    """A batch of N envs gets stuck, and says so, if there is a file "slowN". Or rank R, "deafR"."""
 
     def _step(self, tensordict):
         if Path(f"slow{self.batch_size[0]}").exists():
             Path("stuck").touch()
             time.sleep(600)
+        if Path(f"deaf{os.environ.get('RANK')}").exists():
+            Path("stuck").touch()
+            # No signal handler runs until this returns, as in a simulator's own code.
+            hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
         return super()._step(tensordict)
 
 

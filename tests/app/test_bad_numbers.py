@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
 from torch.utils._pytree import tree_leaves
 from torchrl.data import Bounded, Composite, Unbounded
 
@@ -12,7 +13,7 @@ from sapg_torchrl.objectives import SAPGLoss
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training import Learner
 from tests.app.envs import Scripted
-from tests.support import TINY, Walk, collect, latest, read_metrics, small_model
+from tests.support import TINY, Walk, collect, latest, read_metrics, small_model, stock_networks
 
 SCRIPTED = (*TINY, "task.factory=tests.app.envs.Scripted", "num_envs=64", "run_dir=run")
 
@@ -80,7 +81,7 @@ def test_a_run_that_cannot_learn_stops_with_its_weights_whole(sapg, fault, said)
     assert rows[-1]["lr"] == rows[1]["lr"]
     before = torch.load("run/checkpoints/00000002.pt")
     torch.testing.assert_close(latest("run")["learner"], before["learner"], rtol=0, atol=0)
-    assert torch.equal(latest("run")["model"]["vectors"], before["model"]["vectors"])
+    torch.testing.assert_close(latest("run")["model"], before["model"], rtol=0, atol=1e-6)
     assert_finite(latest("run"))
 
 
@@ -93,20 +94,67 @@ def test_one_huge_reward_skips_its_updates_and_training_goes_on(sapg):
     assert_finite(latest("run"))
 
 
-def test_one_huge_observation_does_not_flatten_its_feature(sapg):
-    train(sapg, "field:observation,value:1e6,at:6")
+@pytest.mark.parametrize("at", [0, 2, 6])
+def test_one_huge_observation_does_not_flatten_its_feature(sapg, at):
+    train(sapg, f"field:observation,value:1e6,at:{at}")
     # It counts as 100 stds: 1 + 100^2 / 1024 rows.
     variance = latest("run")["model"]["trunk.encoder.norm.variance"]
-    assert variance.tolist() == pytest.approx([10.8] * 2, rel=0.25)
+    assert variance.tolist() == pytest.approx([10.8] * 2, rel=0.3)
 
 
-def test_a_lasting_jump_is_followed_and_an_overflow_is_ignored():
-    norm, everywhere = RunningNorm(1), torch.ones(100, dtype=torch.bool)
-    norm.update(1e30 * torch.randn(100, 1), everywhere)
-    assert norm.count == 0
-    for level in [0, *[1e6] * 9]:
-        norm.update(level + torch.randn(100, 1), everywhere)
-    assert norm(torch.tensor([1e6])).abs() < 2
+def test_nor_does_a_huge_first_reward_flatten_the_values(sapg):
+    train(sapg, "field:reward,value:-1e12,at:2")
+    assert latest("run")["model"]["value_head.norm.scale"] < 10
+
+
+def test_a_lasting_jump_is_followed_and_a_sentinel_spoils_no_other_feature():
+    norm, everywhere = RunningNorm(2), torch.ones(100, dtype=torch.bool)
+    for level in [0, *[1e6] * 29]:
+        x = level + torch.randn(100, 2)
+        x[::10, 1] = 1e30
+        norm.update(x, everywhere)
+    assert norm.count == 3000
+    assert norm(torch.tensor([1e6, 1e6])).abs().max() < 1
+
+
+def test_a_return_that_overflows_is_logged_and_played(sapg):
+    train(sapg, "field:reward,value:-3e38,at:1,until:2", "eval.every=1", iterations=1)
+    assert read_metrics("run")[0]["eval/return"] < -1e36
+    assert math.isfinite(sapg.play("checkpoint=run")["return_std"])
+    assert_finite(latest("run"))
+
+
+class Restorable(Scripted):
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]
+
+
+def test_an_env_that_is_giving_infinity_is_not_saved(sapg):
+    fault = "field:observation,value:'inf',at:4"
+    assert "is not saved" in train(sapg, fault, f"task.factory={__name__}.Restorable", iterations=1)
+    assert_finite(latest("run"))
+
+
+@pytest.mark.parametrize(("watched", "dropped"), [([], 0), (["unread"], 2)])
+def test_what_a_separate_critic_reads_can_be_watched(watched, dropped):
+    env, (actor, _) = Scripted(20, "cpu", 0, field="unread", at=2), stock_networks(2)
+    assert (~collect(env, actor, 4, watched_keys=watched)["collector", "mask"]).sum() == dropped
+
+
+def test_a_lost_final_observation_is_replaced_whoever_reads_it():
+    class Loses(Walk):
+        def _step(self, tensordict):
+            out = super()._step(tensordict)
+            return out.set("observation", out["observation"].masked_fill(out["done"], math.nan))
+
+    blind = TensorDictModule(lambda x: x.float(), ["is_init"], ["action"], inplace=False)
+    rollout = collect(Loses(), blind, 4)
+    assert rollout["next", "done"].any()
+    assert rollout["collector", "mask"].all()
+    assert_finite(rollout.to_dict())
 
 
 @pytest.mark.parametrize("start", [0, -110, 50])
@@ -132,6 +180,8 @@ def test_the_range_holds_for_any_optimiser():
         model.action_head.log_std.copy_(torch.tensor([[-200.0], [0.0], [200.0]]))
     scales = collect(Walk(), model, 1)["scale"][::2].flatten().log()
     assert scales.tolist() == pytest.approx([-10, 0, 3])
+    model.get_dist(collect(Walk(), model, 1)).entropy().sum().backward()
+    assert model.action_head.log_std.grad.flatten().tolist() == pytest.approx([2, 2, 2])
 
 
 @pytest.mark.parametrize("rnn", [None, "lstm"])

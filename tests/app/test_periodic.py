@@ -24,8 +24,9 @@ def test_videos_are_recorded(sapg):
         assert min(gif.size) >= 200
 
 
-def test_a_failed_evaluation_does_not_end_the_run(sapg):
-    options = ("eval.every=1", "eval.max_episode_steps=2", "max_frames=96", "run_dir=run")
+def test_a_failed_evaluation_does_not_end_the_run(sapg, monkeypatch):
+    monkeypatch.setattr("sapg_torchrl.app.periodic.evaluate", lambda *_, **__: 1 / 0)
+    options = ("eval.every=1", "max_frames=96", "run_dir=run")
     assert "The evaluation failed" in sapg("train", *TINY, *options).err
     assert len(read_metrics("run")) == 2
 

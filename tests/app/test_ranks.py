@@ -107,6 +107,21 @@ def test_a_signal_to_one_rank_saves_and_ends_all(zygote, slow):
     assert len(latest("run")["ranks"]) == 2
 
 
+def test_a_rank_that_is_stuck_in_its_simulator_does_not_stop_the_save(zygote):
+    ranks = zygote.start_ranks(2, "train", *TINY, ENVS + "Slow", *ENDLESS)
+    wait_for(lambda: logged("run") >= 2)
+    Path("deaf1").touch()
+    wait_for(Path("stuck").exists)
+    ranks[1].signal(signal.SIGTERM)
+    assert [rank.wait() for rank in ranks] == [143, 143], [rank.output for rank in ranks]
+    assert saved("run") == [logged("run")]
+
+
+def test_a_sweep_runs_on_all_ranks(zygote):
+    finish(zygote.start_ranks(2, "train", *TINY, "-m", "seed=1,2", "max_frames=1"))
+    assert [read_metrics(run)[0]["frames"] for run in Path("runs").glob("custom*")] == [96, 96]
+
+
 @pytest.mark.parametrize(("victim", "stuck"), [(0, False), (1, False), (1, True)])
 def test_a_killed_rank_ends_the_job(sapg, zygote, victim, stuck):
     options = (*TINY, ENVS + "Slow", "run_dir=run", "checkpoint_every=2")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from sapg_torchrl.training.checkpoints import load_checkpoint
+from sapg_torchrl.training.checkpoints import load_checkpoint, save_checkpoint
 from sapg_torchrl.training.run_folder import RunFolder
 from tests.support import TINY, latest, read_metrics, untimed
 from tests.zygote import logged, wait_for
@@ -35,7 +35,7 @@ def saved(run_dir):
     [
         PLANAR,
         (*PLANAR, "model.rnn=lstm", "model.rnn_units=4", "model.separate_critic=true"),
-        NOISY,
+        (*NOISY, "task.critic_keys=[observation]"),
         (*TINY, ENVS + "transformed"),
     ],
     ids=["planar", "planar_lstms", "every_generator", "transforms"],
@@ -149,6 +149,37 @@ def test_a_full_disk_costs_only_the_checkpoints_of_that_time(sapg, full_disk):
     for name in ("run", "whole"):
         sapg("train", *options, f"run_dir={name}")
     assert_same_run("whole", "run")
+
+
+def test_on_a_full_disk_the_oldest_checkpoint_makes_room(sapg, monkeypatch):
+    def save_if_there_is_room(path, contents):
+        if len(list(path.parent.iterdir())) >= 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save_checkpoint(path, contents)
+
+    monkeypatch.setattr("sapg_torchrl.training.keeper.save_checkpoint", save_if_there_is_room)
+    options = ("task.kwargs.lengths=[99]", "checkpoint_every=1", "keep_checkpoints=3")
+    sapg("train", *TINY, *options, "max_frames=240", "run_dir=run")
+    assert saved("run") == [3, 4, 5]
+
+
+def test_a_best_file_that_is_all_that_is_left_is_never_overwritten(sapg):
+    sapg("train", *TINY, "max_frames=96", "run_dir=run")
+    shutil.copytree("run", "copy")
+    assert "stays as it is" not in sapg("train", "run_dir=copy", "max_frames=144").err
+    shutil.rmtree("run/checkpoints")
+    assert "checkpoint=run/best.pt and a new run_dir" in sapg.refused("train", "run_dir=run")
+    Path("new").mkdir()
+    weights = Path(shutil.copy("run/best.pt", "new")).read_bytes()
+    assert "stays as it is" in sapg("train", "finetune=new/best.pt", "run_dir=new").err
+    assert Path("new/best.pt").read_bytes() == weights
+
+
+def test_an_env_that_no_longer_takes_its_state_starts_new_episodes(sapg, monkeypatch):
+    sapg("train", *NOISY, "max_frames=48", "run_dir=run")
+    monkeypatch.setattr("tests.app.envs.Noisy.load_state_dict", lambda _, state: state["new"])
+    assert "refuses its saved state" in sapg("train", "run_dir=run", "max_frames=96").err
+    assert saved("run") == [1, 2]
 
 
 def test_a_dashboard_that_cannot_write_is_given_up(sapg, monkeypatch):

@@ -52,8 +52,26 @@ def test_before_the_first_iteration_it_just_exits(zygote):
     assert (process.wait(), saved("run")) == (138, [])
 
 
-def test_a_signal_to_the_whole_job_saves_although_the_workers_die(zygote):
-    process = zygote.start("train", *TINY, "task.workers=1", *ENDLESS)
+def test_a_signal_in_a_jobs_last_moments_ends_the_sweep(zygote):
+    Path("slow5").touch()
+    options = (ENVS + "Slow", "eval.every=9", "eval.episodes=5", "max_frames=96", "run_dir=run")
+    process = zygote.start("train", "-m", *TINY, *options, "seed=0,1")
+    wait_for(Path("stuck").exists)
+    process.signal(signal.SIGTERM)
+    assert process.wait() == 143
+    assert (os.listdir("run"), saved("run/seed-0")) == (["seed-0"], [2])  # noqa: PTH208
+
+
+FORKING = ("task=gymnasium", "task.id=CartPole-v1", "task.kwargs.vectorization_mode=async")
+
+
+@pytest.mark.parametrize(
+    "task",
+    [(*TINY, "task.workers=1"), (*FORKING, "num_envs=6", "compile=false")],
+    ids=["own", "gym"],
+)
+def test_a_signal_to_the_whole_job_saves_although_the_workers_die(zygote, task):
+    process = zygote.start("train", *task, *ENDLESS)
     wait_for(lambda: logged("run") >= 2)
     os.killpg(process.pid, signal.SIGTERM)
     assert process.wait() == 143, process.output

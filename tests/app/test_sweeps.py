@@ -16,9 +16,11 @@ def test_each_job_has_a_folder_named_after_its_values_and_continues_there(sapg):
     jobs = []
     for run in sorted(Path("sweep").iterdir()):
         config = yaml.safe_load((run / "config.yaml").read_text())
-        jobs.append((run.name[:6], config["seed"], len(config["model"]["mlp"])))
+        jobs.append(
+            (run.name.partition("_seed")[2][:2], config["seed"], len(config["model"]["mlp"]))
+        )
         assert len(list(run.glob("checkpoints/*"))) == 1 + (config["seed"] > 0)
-    assert sorted(jobs) == [(f"seed-{s}", s, layers) for s in range(3) for layers in (1, 2)]
+    assert sorted(jobs) == [(f"-{s}", s, layers) for s in range(3) for layers in (1, 2)]
 
 
 def test_sweeps_started_in_one_second_do_not_meet(sapg, monkeypatch):

@@ -72,7 +72,7 @@ def untrained(action, observation=None, **options):
 
 MIXED = Composite(
     arm=Composite(joints=Unbounded((3,)), touch=Unbounded((2,), dtype=torch.uint8)),
-    goal=Categorical(4),
+    state=Categorical(4),
 )
 HALF_OPEN = Bounded(torch.tensor([[-1, 0, -torch.inf]]), torch.tensor([[1, torch.inf, 2]]))
 
@@ -91,11 +91,14 @@ def test_every_kind_of_input_and_output(tmp_path, action, observation, options):
     assert export_onnx(policy, tmp_path / "a.onnx") <= 1e-5
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     names = (
-        ["arm.joints", "arm.touch", "goal", "state"] if observation is MIXED else ["observation"]
+        ["arm.joints", "arm.touch", "state", "recurrent_state"]
+        if observation is MIXED
+        else ["observation"]
     )
     assert [x.name for x in session.get_inputs()] == names
+    assert "Infinity" not in session.get_modelmeta().custom_metadata_map["outputs"]
     inputs = {name: spec.rand((40,)) for name, spec in policy.inputs.items()}
-    state = {"state": np.zeros((40, 4), np.float32)} if policy.state_size else {}
+    state = {"recurrent_state": np.zeros((40, 4), np.float32)} if policy.state_size else {}
     got = torch.tensor(session.run(None, {k: x.numpy() for k, x in inputs.items()} | state)[0])
     assert action.expand(40, *action.shape).is_in(got)
     assert len(got.unique(dim=0)) > 1
