@@ -1,7 +1,11 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: train test test-simulators benchmark
+# These start simulators in other processes, or wait for one to learn.
+SLOW_ADAPTERS = tests/isaacgym tests/envs/test_envpool_hands.py tests/envs/test_workers.py \
+	tests/envs/test_conformance_adapters.py
+
+.PHONY: train test test-simulators test-adapters test-heavy benchmark
 
 train: .venv/.core
 	.venv/bin/python train.py $(ARGS)
@@ -11,11 +15,15 @@ test: .venv/.dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist worksteal \
-		--ignore tests/simulators --ignore tests/isaacgym/test_learning.py $(ARGS)
+		--ignore tests/simulators $(addprefix --ignore ,$(SLOW_ADAPTERS)) $(ARGS)
+
+test-simulators: test-adapters test-heavy
+
+test-adapters: .venv/.dev
+	OMP_NUM_THREADS=1 .venv/bin/pytest $(SLOW_ADAPTERS)
 
 # Brax, mjlab and Ray take 7 GB and mjlab needs another build of PyTorch, so they live apart.
-test-simulators: .venv/.dev .venv-simulators/.installed
-	OMP_NUM_THREADS=1 .venv/bin/pytest tests/isaacgym/test_learning.py
+test-heavy: .venv-simulators/.installed
 	OMP_NUM_THREADS=1 .venv-simulators/bin/pytest tests/simulators
 
 benchmark: .venv-benchmarks/.installed

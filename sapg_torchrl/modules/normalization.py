@@ -9,6 +9,8 @@ from sapg_torchrl.rows import finite_rows
 _EPSILON = 1e-5
 _NO_VARIANCE = 1e-8
 _REACH = 100.0
+# Fewer rows than this cannot tell an outlier.
+_ENOUGH_ROWS = 32
 # Sums of squares up to this stay within float32.
 _LARGEST = 1e15
 
@@ -86,17 +88,7 @@ class RunningNorm(nn.Module):
         """Return the count, mean and variance of the usable rows."""
         x = x.reshape(-1, x.shape[-1]) - self.shift
         unused = ~(valid.reshape(-1, 1) & finite_rows([x]))
-        middle, spread = torch.zeros_like(self.shift), self.scale
-        if self._maybe_empty:
-            # With no statistics yet, the median and the typical distance from it stand in.
-            sample = x.masked_fill(unused, torch.nan)
-            median = sample.nanmedian(0).values.nan_to_num()
-            typical = (sample - median).abs().nanmedian(0).values.nan_to_num()
-            middle = torch.where(self.count > 0, middle, median)
-            spread = torch.where(self.count > 0, spread, 1.5 * typical)
-        reach = _REACH * spread.clamp_min(1)
-        low, high = ((middle + side).clamp(-_LARGEST, _LARGEST) for side in (-reach, reach))
-        x = x.clamp_(low, high).masked_fill_(unused, 0.0)
+        x = x.clamp_(*self._limits(x, unused)).masked_fill_(unused, 0.0)
         sums = ranks.sum_(torch.cat([x.sum(0).double(), (~unused).sum(0).double()]))
         count, mean = sums[-1], sums[:-1] / sums[-1].clamp_min(1)
         rough = mean.to(x.dtype)
@@ -105,6 +97,21 @@ class RunningNorm(nn.Module):
         sums = ranks.sum_(torch.stack([x.sum(0), x.square_().sum(0)]).double())
         error, square = sums / count.clamp_min(1)
         return count, self.shift.double() + rough + error, (square - error.square()).clamp_min(0)
+
+    def _limits(self, x: Tensor, unused: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the range beyond which the centred rows `x` count as outliers."""
+        middle, spread, rows = torch.zeros_like(self.shift), self.scale, self.count
+        if self._maybe_empty:
+            # With no statistics yet, the median and the typical distance from it stand in.
+            sample, known = x.masked_fill(unused, torch.nan), self.count >= _ENOUGH_ROWS
+            median = sample.nanmedian(0).values.nan_to_num()
+            typical = (sample - median).abs().nanmedian(0).values.nan_to_num()
+            middle = torch.where(known, middle, median)
+            spread = torch.where(known, spread, 1.5 * typical)
+            rows = rows.maximum((~unused).sum())
+        reach = torch.where(rows >= _ENOUGH_ROWS, _REACH * spread.clamp_min(1), torch.inf)
+        low, high = ((middle + side).clamp(-_LARGEST, _LARGEST) for side in (-reach, reach))
+        return low, high
 
     def _refresh(self) -> None:
         self.shift.copy_(self.mean)

@@ -1,0 +1,76 @@
+task:
+  simulator: custom
+  id: null
+  factory: tests.app.envs.Noisy
+  kwargs: {}
+  observation_keys: null
+  critic_keys: null
+  python: null
+  workers: 0
+  ray_address: null
+algo:
+  name: sapg
+  horizon: 4
+  epochs: 4
+  minibatches: 4
+  sequence_length: null
+  lr: 0.01
+  target_kl: 0.016
+  max_lr: 0.01
+  max_grad_norm: 1.0
+  gamma: 0.99
+  lmbda: 0.95
+  reward_scale: 1.0
+  bootstrap_timeouts: true
+  normalize_advantage: true
+  clip_epsilon: 0.2
+  clip_value: 0.2
+  critic_coeff: 2.0
+  bounds_coeff: 0.0001
+  entropy_coeff: 0.0
+  entropy_scale: 0.0
+  form: reference
+  aggregation: leader_follower
+  borrowed_ratio: 1.0
+  borrowed_coeff: 1.0
+  max_weight: null
+model:
+  mlp:
+  - 4
+  rnn: lstm
+  rnn_units: 3
+  vector_size: 2
+  log_std: 0.0
+  separate_critic: false
+  normalize_observation: true
+  observation_clip: 5.0
+  normalize_value: true
+num_envs: 6
+num_blocks: 2
+seed: 0
+max_frames: 48.0
+device: auto
+precision: fp32
+compile: false
+cuda_graphs: true
+profile: false
+headless: true
+run_dir: v2
+checkpoint: null
+checkpoint_every: 100
+logger: none
+wandb:
+  project: sapg
+  entity: null
+  group: null
+  mode: null
+keep_checkpoints: 5
+finetune: null
+reset_std: false
+eval:
+  every: null
+  episodes: 100
+  num_envs: null
+  max_episode_steps: 200000
+  video: false
+  video_seconds: 10.0
