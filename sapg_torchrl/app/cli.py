@@ -1,12 +1,12 @@
 """The `sapg` command. PyTorch is imported only once the arguments have been read."""
 
 import contextlib
-import gc
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from sapg_torchrl import __version__
+from sapg_torchrl.app import startup
 from sapg_torchrl.app.parsing import key_of, run_with_hydra
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.app.signals import Stopped
@@ -25,6 +25,7 @@ sapg COMMAND --help lists a command's options."""
 def _train_job(config: TrainConfig, named: set[str]) -> None:
     # Submitit calls this in a new process, where main has not run.
     with _as_command():
+        startup.begin()
         from sapg_torchrl.app.train import train
 
         train(config, named)
@@ -86,9 +87,6 @@ def _as_command() -> Iterator[None]:
     before = logger.handlers, logger.propagate, logger.level
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
-    # Importing and tracing make millions of lasting objects, which Python would keep scanning.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(50_000)
     try:
         yield
     except Stopped as stop:
@@ -100,4 +98,4 @@ def _as_command() -> Iterator[None]:
     finally:
         logger.handlers, logger.propagate = before[:2]
         logger.setLevel(before[2])
-        gc.set_threshold(*thresholds)
+        startup.end()

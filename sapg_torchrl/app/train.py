@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from sapg_torchrl.app import build, dashboards, process, tasks
+from sapg_torchrl.app import build, dashboards, process, startup, tasks
 from sapg_torchrl.app.cluster import joined
 from sapg_torchrl.app.finetune import take_weights
 from sapg_torchrl.app.launchers import find_place
@@ -136,6 +136,7 @@ def _run(trainer: Trainer, outputs: Outputs | None, stop: StopSignals, save_ever
     stop.patience = functools.partial(_patience, trainer, outputs, trainer.iteration)
     try:
         for metrics in trainer:
+            startup.end()
             if outputs is not None:
                 outputs.record(metrics)
             stopping, finished = ranks.any(bool(stop.number)), trainer.collector.finished
