@@ -1,0 +1,145 @@
+"""Which runs are seeds of one experiment, and a short name for each experiment."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from sapg_torchrl.reporting.runs import Groups, Run
+
+NOT_LEARNING = (
+    *("seed", "max_frames", "stop_score", "run_dir", "logger", "wandb", "eval"),
+    *("checkpoint", "checkpoint_every", "keep_checkpoints"),
+    *("device", "compile", "cuda_graphs", "profile", "headless"),
+    *("task.python", "task.workers", "task.ray_address"),
+    *(
+        f"task.kwargs.{name}"
+        for name in ("sim_device", "start_timeout", "step_timeout", "verbose", "num_threads")
+    ),
+)
+"""These, and the options under them, say where and how long a run learns, not how."""
+
+UNSET = "null"
+
+_TASK = ("task.simulator", "task.id", "task.factory", "task.kwargs")
+_ALGO = "algo.name"
+_MOST_IN_A_LABEL = 3
+
+Settings = Mapping[str, str]
+
+
+def settings(run: Run) -> dict[str, str]:
+    """Return the options that affect learning, as text. Null and absent are the same."""
+    return {
+        key: _text(value)
+        for key, value in run.config.items()
+        if value is not None and not _is_under(key, NOT_LEARNING)
+    }
+
+
+def differing(all_settings: Sequence[Settings]) -> list[str]:
+    """Return the options that do not have one value throughout."""
+    keys = dict.fromkeys(key for own in all_settings for key in own)
+    return [key for key in keys if len({own.get(key, UNSET) for own in all_settings}) > 1]
+
+
+def split_by_task(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    """Return the runs of each task. An env with other `task.kwargs` is another task."""
+
+    def task(run: Run) -> Settings:
+        return {key: text for key, text in settings(run).items() if _is_under(key, _TASK)}
+
+    def name(own: Settings) -> str:
+        return own.get("task.id") or own.get("task.factory") or own.get("task.simulator", "task")
+
+    return _labelled(runs, task, name, always_named=True)
+
+
+def group_runs(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    """Return the seeds of each experiment, under the options that tell it from the others."""
+    return _labelled(runs, settings, lambda own: own.get(_ALGO, "runs"), always_named=False)
+
+
+def without_repeats(runs: Iterable[Run]) -> list[Run]:
+    """Return of the runs that have the same settings and seed only the longest."""
+    longest: dict[Any, Run] = {}
+    for run in runs:
+        seed = run.path if run.seed is None else _text(run.seed)
+        key = (frozenset(settings(run).items()), seed)
+        if key not in longest or run.frames > longest[key].frames:
+            longest[key] = run
+    return list(longest.values())
+
+
+def by_task(groups: Groups) -> dict[str, dict[str, list[Run]]]:
+    """Return for each task the part of each group that trained on it."""
+    tasks = split_by_task(run for runs in groups.values() for run in runs)
+    return {
+        title: {
+            label: own for label, runs in groups.items() if (own := [x for x in runs if x in there])
+        }
+        for title, there in tasks.items()
+    }
+
+
+def _labelled(
+    runs: Iterable[Run],
+    settings_of: Callable[[Run], Settings],
+    name_of: Callable[[Settings], str],
+    *,
+    always_named: bool,
+) -> dict[str, list[Run]]:
+    """Label runs of equal settings by their name, and by what differs among those of that name."""
+    alike: dict[frozenset[tuple[str, str]], list[Run]] = {}
+    for run in runs:
+        alike.setdefault(frozenset(settings_of(run).items()), []).append(run)
+    all_settings = [settings_of(members[0]) for members in alike.values()]
+    names = [name_of(own) for own in all_settings]
+    keys_of = {
+        name: _telling([own for own in all_settings if name_of(own) == name]) for name in set(names)
+    }
+    groups: dict[str, list[Run]] = {}
+    for name, own, members in zip(names, all_settings, alike.values(), strict=True):
+        keys = keys_of[name]
+        words = [name] if always_named or len(keys_of) > 1 or not keys else []
+        words += [f"{_short(key, keys)}={own.get(key, UNSET)}" for key in keys]
+        label = ", ".join(words)
+        while label in groups:
+            label += "'"
+        groups[label] = members
+    return {label: groups[label] for label in sorted(groups, key=_in_natural_order)}
+
+
+def _telling(all_settings: Sequence[Settings]) -> list[str]:
+    """Return the options that differ, or if they are many, enough to tell all apart."""
+    keys = differing(all_settings)
+    for spare in reversed(keys.copy()):
+        rest = [key for key in keys if key != spare]
+        distinct = {tuple(own.get(key, UNSET) for key in rest) for own in all_settings}
+        if len(keys) > _MOST_IN_A_LABEL and len(distinct) == len(all_settings):
+            keys = rest
+    return keys
+
+
+def _short(key: str, keys: Sequence[str]) -> str:
+    leaf = key.rpartition(".")[2]
+    return leaf if sum(other.rpartition(".")[2] == leaf for other in keys) == 1 else key
+
+
+def _is_under(key: str, names: Sequence[str]) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in names)
+
+
+def _text(value: Any) -> str:
+    """Spell a value as the command line does."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_text, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return UNSET if value is None else str(value)
+
+
+def _in_natural_order(label: str) -> list[Any]:
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?)", label)
+    return [float(part) if place % 2 else part for place, part in enumerate(parts)]
