@@ -30,8 +30,8 @@ benchmark: .venv-benchmarks/.installed
 	.venv-benchmarks/bin/python -m benchmarks $(ARGS)
 
 .venv/.core: PACKAGES = -e .
-.venv/.dev: PACKAGES = -e ".[dev,envpool,gymnasium,onnx,submitit,tensorboard,wandb]"
-.venv-benchmarks/.installed: PACKAGES = -e ".[benchmarks,envpool]"
+.venv/.dev: PACKAGES = -e ".[dev,envpool,gymnasium,multiagent,onnx,report,submitit,tensorboard,vmas,wandb,watch]"
+.venv-benchmarks/.installed: PACKAGES = -e ".[benchmarks,envpool,multiagent,report]"
 .venv-simulators/.installed: PACKAGES = -e ".[brax,gymnasium,mjlab,ray]" psutil pytest
 
 .venv/.core .venv/.dev .venv-benchmarks/.installed: constraints.txt pyproject.toml

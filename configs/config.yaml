@@ -4,6 +4,8 @@ defaults:
   - schema
   - algo: sapg
   - task: PlanarRegrasp
+  # What makes an algo itself, where a task's preset would override it.
+  - optional _after_task: ${algo}
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
   - _self_

@@ -74,9 +74,11 @@ def maybe_compile(
         "guard_filter_fn": _guards_on_data,
     }
     # Isolated, as each collector or learner would otherwise use up one shared recompile budget.
-    compiled = torch.compile(  # type: ignore[call-overload]
-        function, dynamic=False, isolate_recompiles=True, options=options
-    )
+    # PyTorch 2.11, which Isaac Lab pins, cannot do that, and gets a larger budget instead.
+    isolated: Any = {"isolate_recompiles": True} if torch.__version__ >= (2, 13) else {}
+    compiled = torch.compile(function, dynamic=False, options=options, **isolated)  # type: ignore[call-overload]
+    if not isolated:
+        compiled = torch._dynamo.config.patch(recompile_limit=64)(compiled)
     # Both passes of a custom function are traced into the graph, and so into the cache's key.
     cached = torch._functorch.config.patch(autograd_cache_allow_custom_autograd_functions=True)
     compiled = cached(compiled)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -17,18 +17,27 @@ logger = logging.getLogger(__name__)
 WARM_UP_CALLS = 3
 
 
-def maybe_capture(function: Function, device: torch.device, *, enabled: bool) -> Function:
-    """Replay `function` from a CUDA graph, if that is asked for and `device` is a GPU."""
+def maybe_capture(
+    function: Function,
+    device: torch.device,
+    *,
+    enabled: bool,
+    generators: Sequence[torch.Generator] = (),
+) -> Function:
+    """Replay `function` from a CUDA graph, if that is asked for and `device` is a GPU.
+
+    `generators` are those that it draws from, besides the global one.
+    """
     if not enabled or device.type != "cuda":
         return function
-    return cast(Function, Captured(function, CudaRecorder(device)))
+    return cast(Function, Captured(function, CudaRecorder(device, generators)))
 
 
 class CudaRecorder:
     """The calls into CUDA that `Captured` needs."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, generators: Sequence[torch.Generator] = ()) -> None:
+        self.device, self.generators = device, generators
         self.stream = torch.cuda.Stream(device)
 
     @contextlib.contextmanager
@@ -42,11 +51,25 @@ class CudaRecorder:
 
     def record(self, call: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         """Record `call` without running it. Return the replay, and the outputs that it fills."""
+        try:
+            return self._record(call)
+        except RuntimeError:
+            # Generators would refuse to draw from now on, until a recording ends well.
+            self._record(lambda: torch.zeros(1, device=self.device))
+            raise
+
+    def _record(self, call: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         graph = torch.cuda.CUDAGraph()
-        # A simulator's threads may use CUDA meanwhile, which the default mode would forbid.
-        recording = torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local")
-        with self.aside(), recording:
-            outputs = call()
+        for generator in self.generators:
+            graph.register_generator_state(generator)
+        torch.cuda.synchronize(self.device)
+        with self.aside():
+            # A simulator's threads may use CUDA meanwhile, which the default mode would forbid.
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                outputs = call()
+            finally:
+                graph.capture_end()
         return graph.replay, outputs
 
 

@@ -9,6 +9,9 @@ OBSERVATION = "observation"
 CRITIC_OBSERVATION = "critic_observation"
 """Privileged state that only the critic may read."""
 
+ACTION_MASK = "action_mask"
+"""bool `[..., classes]`: the legal choices. Those of several choices follow one another."""
+
 POLICY_ID = "policy_id"
 """int64, no trailing dimension: the policy that a row belongs to. Policy 0 is the leader."""
 
@@ -29,6 +32,20 @@ SUCCESSES = "successes"
 
 BORROWED = "borrowed"
 """bool, no trailing dimension: in a prepared batch, another policy collected the row."""
+
+COUPLED = "coupled"
+"""bool, no trailing dimension: a borrowed row of the leader's, which a follower imitates."""
+
+VALUE_LOGITS = "value_logits"
+"""float `[..., rewards, bins]`: a two-hot critic's prediction. It is not kept in rollouts."""
+
+BONUS = "bonus"
+"""float `[..., 1]` under "next": a reward that counts only for the policy that collected it."""
+
+
+def as_tuple(key: NestedKey) -> tuple[str, ...]:
+    """Return a key's levels."""
+    return (key,) if isinstance(key, str) else key
 
 
 def dotted(key: NestedKey) -> str:

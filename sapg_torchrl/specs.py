@@ -21,6 +21,7 @@ from torchrl.data import (
 from torchrl.envs import EnvBase
 
 from sapg_torchrl import keys
+from sapg_torchrl.actions import clips_actions
 from sapg_torchrl.errors import UsageError, require
 
 _NOT_OBSERVED = {
@@ -35,7 +36,7 @@ _NOT_OBSERVED = {
 
 
 def check_layout(env: EnvBase) -> None:
-    """Refuse an env that is not one batch of single-agent envs with a scalar reward."""
+    """Refuse an env that is not one batch of envs with one action and one reward entry."""
     require(isinstance(env, EnvBase), f"Expected a TorchRL EnvBase, not {type(env).__name__}.")
     require(
         len(env.batch_size) == 1,
@@ -48,10 +49,11 @@ def check_layout(env: EnvBase) -> None:
     )
     require(
         env.reward_keys == ["reward"]
-        and env.full_reward_spec["reward"].shape[1:] == (1,)
+        and env.full_reward_spec["reward"].ndim == 2
         and "done" in env.done_keys
         and env.full_done_spec["done"].shape[1:] == (1,),
-        'The env must give one "reward" and one "done" flag at the root, both [num_envs, 1].',
+        'The env must give one "reward" and one "done" flag at the root, both [num_envs, 1]. '
+        "A vector of rewards is [num_envs, size].",
     )
 
 
@@ -65,6 +67,17 @@ def is_one_hot(spec: TensorSpec) -> bool:
     return isinstance(spec, OneHot) and not isinstance(spec, MultiOneHot) and spec.ndim == 1
 
 
+def choices(spec: TensorSpec) -> list[int]:
+    """Return the number of classes of each choice in one env's action. Empty if it has none."""
+    if isinstance(spec, MultiCategorical):
+        return spec.nvec.expand(spec.shape).flatten().tolist()
+    if isinstance(spec, Binary):
+        return [2] * spec.shape.numel()
+    if is_index(spec):
+        return [int(spec.n)] * spec.shape.numel()
+    return [int(spec.n)] if is_one_hot(spec) else []
+
+
 @dataclass(frozen=True)
 class EnvSpecs:
     """The specs of one env, with no batch dimension.
@@ -74,12 +87,18 @@ class EnvSpecs:
         action: The action.
         critic_observation: The entries that the critic reads, if they are not the actor's.
         action_key: Where the env expects its action.
+        action_mask: The env's "action_mask", if the policy is to obey one.
+        reward_size: The number of rewards a step.
+        clips_actions: Whether the env is given actions clamped to their bounds.
     """
 
     observation: Composite
     action: TensorSpec
     critic_observation: Composite | None = None
     action_key: NestedKey = "action"
+    action_mask: TensorSpec | None = None
+    reward_size: int = 1
+    clips_actions: bool = True
 
     @classmethod
     def from_env(
@@ -87,6 +106,8 @@ class EnvSpecs:
         env: EnvBase,
         observation_keys: Sequence[NestedKey] | None = None,
         critic_keys: Sequence[NestedKey] | None = None,
+        *,
+        use_mask: bool = True,
     ) -> "EnvSpecs":
         """Read the specs of a batched env.
 
@@ -96,6 +117,7 @@ class EnvSpecs:
                 such entry, all but bookkeeping such as "step_count".
             critic_keys: The critic's entries. By default "critic_observation" if the env has it.
                 An empty list gives the critic the actor's entries.
+            use_mask: Obey the env's "action_mask", if it has one and its action is discrete.
         """
         check_layout(env)
         spec = env.observation_spec
@@ -109,58 +131,78 @@ class EnvSpecs:
         for key in (*observation_keys, *critic_keys):
             require(key in spec.keys(True), f"The env has no observation {key!r}; it has {names}.")
         critic = Composite({key: spec[key][0].to("cpu") for key in critic_keys})
+        action, mask = env.full_action_spec[env.action_key][0].to("cpu"), None
+        if use_mask and keys.ACTION_MASK in names and (classes := choices(action)):
+            mask = Unbounded(spec[keys.ACTION_MASK].shape[1:], dtype=torch.bool)
+            require(
+                mask.shape.numel() == sum(classes),
+                f"The env's action_mask has {mask.shape.numel()} flags, but its action has "
+                f"{sum(classes)} classes in all. Give one flag for each, in order.",
+            )
         return cls(
             observation=Composite({key: spec[key][0].to("cpu") for key in observation_keys}),
-            action=env.full_action_spec[env.action_key][0].to("cpu"),
+            action=action,
             critic_observation=critic if critic_keys else None,
             action_key=env.action_key,
+            action_mask=mask,
+            reward_size=env.full_reward_spec["reward"].shape[1],
+            clips_actions=clips_actions(env),
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Describe the specs with lists, numbers and strings alone."""
-        critic = self.critic_observation
+        critic, mask = self.critic_observation, self.action_mask
         return {
             "observation": _describe_entries(self.observation),
             "critic_observation": None if critic is None else _describe_entries(critic),
-            "action": _describe(self.action_key, self.action, with_bounds=True),
+            "action": _describe(self.action_key, self.action, is_action=True),
+            "action_mask": None if mask is None else _describe(keys.ACTION_MASK, mask),
+            "reward_size": self.reward_size,
+            "clips_actions": self.clips_actions,
         }
 
     @classmethod
     def from_dict(cls, description: dict[str, Any]) -> "EnvSpecs":
         """Undo `to_dict`."""
-        critic = description["critic_observation"]
+        critic, mask = description["critic_observation"], description.get("action_mask")
         action_key, action = _rebuild(description["action"])
         return cls(
             observation=Composite(dict(map(_rebuild, description["observation"]))),
             action=action,
             critic_observation=None if critic is None else Composite(dict(map(_rebuild, critic))),
             action_key=action_key,
+            action_mask=None if mask is None else _rebuild(mask)[1],
+            reward_size=description.get("reward_size", 1),
+            clips_actions=description.get("clips_actions", True),
         )
 
     def sizes(self) -> dict[str, str]:
         """Return what a network's shapes depend on, by role, in words."""
         described = self.to_dict()
-        described["action"] = [described["action"]]
+        roles = {role: described[role] for role in ("observation", "critic_observation")}
+        roles |= {role: [described[role]] for role in ("action", "action_mask")}
         return {
-            role: ", ".join(map(_in_words, entries or [])) or "none"
-            for role, entries in described.items()
-        }
+            role: ", ".join(map(_in_words, filter(None, entries or []))) or "none"
+            for role, entries in roles.items()
+        } | {"reward": f"of size {self.reward_size}"}
 
 
 def _describe_entries(spec: Composite) -> list[dict[str, Any]]:
     return [_describe(key, entry) for key, entry in spec.items(True, True)]
 
 
-def _describe(key: NestedKey, spec: TensorSpec, *, with_bounds: bool = False) -> dict[str, Any]:
+def _describe(key: NestedKey, spec: TensorSpec, *, is_action: bool = False) -> dict[str, Any]:
     entry: dict[str, Any] = {
-        "key": [key] if isinstance(key, str) else list(key),
+        "key": list(keys.as_tuple(key)),
         "kind": "array",
         "shape": list(spec.shape),
         "dtype": str(spec.dtype).removeprefix("torch."),
     }
     if is_index(spec) or is_one_hot(spec):
         entry |= {"kind": "index" if is_index(spec) else "one_hot", "classes": int(spec.n)}
-    elif with_bounds and isinstance(spec, Bounded):
+    elif is_action and choices(spec):
+        entry |= {"kind": "indices", "classes": choices(spec)}
+    elif is_action and isinstance(spec, Bounded):
         entry |= {"low": spec.low.tolist(), "high": spec.high.tolist()}
     return entry
 
@@ -171,6 +213,10 @@ def _rebuild(entry: dict[str, Any]) -> tuple[NestedKey, TensorSpec]:
     match entry["kind"]:
         case "index":
             return key, Categorical(entry["classes"], **layout)
+        case "indices":
+            return key, MultiCategorical(
+                torch.tensor(entry["classes"]).view(layout["shape"]), **layout
+            )
         case "one_hot":
             return key, OneHot(entry["classes"], **layout)
         case "array" if "low" in entry:

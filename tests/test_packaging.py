@@ -12,13 +12,14 @@ LAYERS = [
     {"modules", "envs"},
     {"collectors", "objectives"},
     {"training"},
-    {"deployment"},
+    {"addons", "deployment", "reporting", "sac"},
     {"app"},
     {"__main__"},
 ]
 ONLY_FOR_THE_APP = {"hydra", "omegaconf"}
 OPTIONAL = {"brax", "envpool", "gymnasium", "jax", "mjlab", "ray", "tensorboard", "wandb"}
-OPTIONAL |= {"onnx", "onnxruntime", "onnxscript", "submitit"}
+OPTIONAL |= {"onnx", "onnxruntime", "onnxscript", "submitit", "matplotlib", "pygame"}
+OPTIONAL |= {"imageio_ffmpeg", "lbforaging", "pettingzoo", "rware", "vmas"}
 
 
 def run(*arguments, **options):
@@ -41,7 +42,7 @@ def test_imports_go_down_the_layers():
 def test_the_library_needs_neither_hydra_nor_an_extra():
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({sorted(ONLY_FOR_THE_APP | OPTIONAL)}));"
-        "from sapg_torchrl import collectors, deployment, envs, modules, objectives, training;"
+        "from sapg_torchrl import addons, collectors, deployment, envs, modules, objectives;"
         "print(envs.PlanarHandEnv(num_envs=2).rollout(3).shape)"
     )
     assert "[2, 3]" in run("-c", code)
@@ -82,7 +83,7 @@ def settings():
     )
 before = settings()
 sys.addaudithook(lambda event, args: event == "ctypes.dlsym" and "mallopt" in args and os._exit(1))
-from sapg_torchrl import collectors, deployment, envs, modules, objectives, training
+from sapg_torchrl import addons, collectors, deployment, envs, modules, objectives, training
 print(settings() == before)
 """
     assert run("-c", code).strip() == "True"

@@ -1,22 +1,41 @@
 """From a config to the library's objects."""
 
 import dataclasses
+from typing import Any
 
 import torch
 from torchrl.envs import EnvBase
 
+from sapg_torchrl.app.addons import rollout_addons, update_addons
 from sapg_torchrl.app.schema import AlgoConfig, TrainConfig
 from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.errors import UsageError, require
-from sapg_torchrl.modules import ActorCritic
-from sapg_torchrl.objectives import Aggregation, LeaderFollower, NoBorrowing, SAPGLoss, Symmetric
+from sapg_torchrl.modules import ActorCritic, Population
+from sapg_torchrl.objectives import (
+    Aggregation,
+    BootstrapClip,
+    Coupling,
+    LeaderFollower,
+    NoBorrowing,
+    PopulationLoss,
+    SAPGLoss,
+    Symmetric,
+    dynamic_bootstrap_clip,
+)
 from sapg_torchrl.objectives.forms import FORMS
 from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.specs import EnvSpecs
-from sapg_torchrl.training import AdaptiveRate, Learner, Trainer
+from sapg_torchrl.training import AdaptiveRate, Learner, PopulationLearner, Trainer
 
 # Compilation unrolls a sequence, and takes longer with each step.
 _LONGEST_DEFAULT_SEQUENCE = 16
+
+# These mean the same in the config and to the loss.
+_LOSS_OPTIONS = (
+    *("form", "surrogate", "clip_epsilon", "borrowed_coeff", "max_weight", "critic_coeff"),
+    *("clip_value", "bounds_coeff", "regularization_coeff", "gamma", "lmbda"),
+    *("bootstrap_timeouts", "normalize_advantage"),
+)
 
 
 def build_device(name: str, local_rank: int = 0) -> torch.device:
@@ -42,7 +61,7 @@ def build_device(name: str, local_rank: int = 0) -> torch.device:
 
 def build_model(config: TrainConfig, specs: EnvSpecs) -> ActorCritic:
     """Return a new model on the CPU."""
-    return ActorCritic(
+    return (Population if config.algo.name == "pbt" else ActorCritic)(
         specs,
         num_policies=config.num_blocks,
         precision="bf16" if config.precision == "bf16" else "fp32",
@@ -58,25 +77,43 @@ def build_trainer(
     collector = BlockCollector(
         env,
         model,
-        frames_per_batch=config.num_envs * algo.horizon,
+        frames_per_batch=env.batch_size[0] * algo.horizon,
         total_frames=max(int(config.max_frames), 1),
         compile_step=config.compile,
         cuda_graphs=config.cuda_graphs,
         return_same_td=True,
         ranks=ranks,
     )
-    learner = Learner(
-        _loss(algo, model),
-        lr=algo.lr,
-        epochs=algo.epochs,
-        minibatches=algo.minibatches,
-        schedule=AdaptiveRate(algo.target_kl, max_lr=algo.max_lr) if algo.target_kl else None,
-        max_grad_norm=algo.max_grad_norm,
-        compile_update=config.compile,
-        cuda_graphs=config.cuda_graphs,
-        ranks=ranks,
-    )
-    return Trainer(model, collector, learner)
+    if algo.name == "sac":
+        from sapg_torchrl.app.sac import build_sac_trainer
+
+        return build_sac_trainer(config, model, collector, rollout_addons(algo, model, collector))
+    options: dict[str, Any] = {
+        "lr": algo.lr,
+        "epochs": algo.epochs,
+        "minibatches": algo.minibatches,
+        "minibatch_size": algo.minibatch_size,
+        "schedule": _schedule(algo),
+        "stop_kl": algo.stop_kl,
+        "max_grad_norm": algo.max_grad_norm,
+        "weight_decay": algo.weight_decay,
+        "compile_update": config.compile,
+        "cuda_graphs": config.cuda_graphs,
+        "ranks": ranks,
+    }
+    loss = _loss(algo, model)
+    if isinstance(loss, PopulationLoss):
+        learner: Learner = PopulationLearner(loss, **options)
+    else:
+        learner = Learner(loss, **options)
+    addons = rollout_addons(algo, model, collector) + update_addons(algo, model, collector, learner)
+    return Trainer(model, collector, learner, addons, stop_score=config.stop_score)
+
+
+def _schedule(algo: AlgoConfig) -> AdaptiveRate | None:
+    if algo.lr_schedule != "adaptive" or algo.target_kl is None:
+        return None
+    return AdaptiveRate(algo.target_kl, min_lr=algo.min_lr, max_lr=algo.max_lr)
 
 
 def _loss(algo: AlgoConfig, model: ActorCritic) -> SAPGLoss:
@@ -84,24 +121,17 @@ def _loss(algo: AlgoConfig, model: ActorCritic) -> SAPGLoss:
     lengths = [n for n in range(1, _LONGEST_DEFAULT_SEQUENCE + 1) if algo.horizon % n == 0]
     # A horizon with no fair divisor stays whole: short sequences would leave nothing to remember.
     default_length = lengths[-1] if lengths[-1] >= _LONGEST_DEFAULT_SEQUENCE / 2 else algo.horizon
-    return SAPGLoss(
-        model,
-        aggregation=_aggregation(algo),
-        form=algo.form,
-        clip_epsilon=algo.clip_epsilon,
-        borrowed_coeff=algo.borrowed_coeff,
-        max_weight=algo.max_weight,
-        entropy_coeff=[algo.entropy_coeff + bonus for bonus in bonuses],
-        critic_coeff=algo.critic_coeff,
-        clip_value=algo.clip_value,
-        bounds_coeff=algo.bounds_coeff,
-        gamma=algo.gamma,
-        lmbda=algo.lmbda,
-        reward_scale=algo.reward_scale,
-        bootstrap_timeouts=algo.bootstrap_timeouts,
-        normalize_advantage=algo.normalize_advantage,
-        sequence_length=algo.sequence_length or default_length,
-    )
+    bootstrap_clip = BootstrapClip(*algo.bootstrap_clip) if algo.bootstrap_clip else None
+    options = {name: getattr(algo, name) for name in _LOSS_OPTIONS} | {
+        "entropy_coeff": [algo.entropy_coeff + bonus for bonus in bonuses],
+        "sequence_length": algo.sequence_length or default_length,
+        "bootstrap_clip": dynamic_bootstrap_clip if algo.dynamic_bootstrap_clip else bootstrap_clip,
+    }
+    if isinstance(model, Population):
+        return PopulationLoss(model, **options)
+    coupled = algo.coupling.coeff is not None
+    coupling = Coupling(**dataclasses.asdict(algo.coupling)) if coupled else None
+    return SAPGLoss(model, aggregation=_aggregation(algo), coupling=coupling, **options)
 
 
 def _aggregation(algo: AlgoConfig) -> Aggregation:

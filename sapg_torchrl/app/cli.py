@@ -11,12 +11,15 @@ from sapg_torchrl.app.parsing import key_of, run_with_hydra
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.app.signals import Stopped
 from sapg_torchrl.errors import exit_on_usage_error, require, suggest
+from sapg_torchrl.importing import look_in_working_directory
 
 USAGE = """usage: sapg COMMAND [key=value ...]
 
   train   Train a policy, or continue the run in run_dir
   play    Evaluate a checkpoint
   export  Write a checkpoint's policy as ONNX
+  report  Compare runs, in Markdown, CSV and HTML
+  import  Turn an rl_games config into a preset
   doctor  Check the device, the compiler and the simulators
 
 sapg COMMAND --help lists a command's options."""
@@ -54,6 +57,18 @@ def _export(arguments: Sequence[str]) -> None:
     export(arguments)
 
 
+def _report(arguments: Sequence[str]) -> None:
+    from sapg_torchrl.app.report import report
+
+    report(arguments)
+
+
+def _import(arguments: Sequence[str]) -> None:
+    from sapg_torchrl.app.rl_games import import_config
+
+    import_config(arguments)
+
+
 def _doctor(arguments: Sequence[str]) -> None:
     from sapg_torchrl.app.doctor import doctor
 
@@ -64,6 +79,8 @@ COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "train": _train,
     "play": _play,
     "export": _export,
+    "report": _report,
+    "import": _import,
     "doctor": _doctor,
 }
 
@@ -87,6 +104,7 @@ def _as_command() -> Iterator[None]:
     before = logger.handlers, logger.propagate, logger.level
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
+    look_in_working_directory()
     try:
         yield
     except Stopped as stop:

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from sapg_torchrl.app import tasks
-from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.errors import require
+from sapg_torchrl.modules import ActorCritic, Population
 from sapg_torchrl.specs import EnvSpecs
 
 _BY_POLICY = ("vectors", "action_head.log_std")
@@ -18,6 +19,12 @@ def take_weights(model: ActorCritic, checkpoint: dict[str, Any], *, reset_std: b
     """
     tasks.check_specs(EnvSpecs.from_dict(checkpoint["specs"]), model.specs)
     saved, own = dict(checkpoint["model"]), model.state_dict()
+    if "leader" in saved or isinstance(model, Population):
+        require(
+            "leader" in saved and "leader" in own and len(saved["vectors"]) == model.num_policies,
+            "A population is fine-tuned only from one of its size, and only as one. Give both runs "
+            "algo=pbt and the same num_blocks, or neither.",
+        )
     policies = torch.arange(model.num_policies) % len(saved["vectors"])
     saved |= {name: saved[name][policies] for name in _BY_POLICY if name in saved}
     fresh = ("action_head.bounds.", *(["action_head.log_std"] if reset_std else []))

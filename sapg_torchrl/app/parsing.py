@@ -23,6 +23,9 @@ from sapg_torchrl.errors import UsageError, exit_on_usage_error, require, sugges
 
 Schema = TypeVar("Schema")
 
+OPEN_GROUPS = ("task.kwargs", "model.critic", "model.module_kwargs")
+"""The options that are dicts, whose keys the schema does not list."""
+
 ConfigStore.instance().store("schema", TrainConfig)
 
 
@@ -103,12 +106,12 @@ def shows_help(command: str, schema: type, arguments: Sequence[str]) -> bool:
 def _for_hydra(argument: str) -> str:
     """Spare the user a + before the env's own options, and quotes around paths."""
     key, _, value = argument.partition("=")
-    if key.startswith("task.kwargs"):
+    if key.startswith(OPEN_GROUPS):
         return f"++{argument}"
     # Commas are left to Hydra, which sweeps over them.
     plain = not re.search(r"""[^\w./-]""", value, re.ASCII) or re.search(r"""[,'"]""", value)
-    if key in ("run_dir", "checkpoint", "finetune", "gif", "out", "task.python") and not plain:
-        return f"{key}='{value}'"
+    if key in ("run_dir", "checkpoint", "finetune", "gif", "video", "out", "task.python"):
+        return argument if plain else f"{key}='{value}'"
     return argument
 
 

@@ -42,7 +42,7 @@ class PeriodicEvaluation:
     def __call__(self, video: Path) -> Metrics:
         """Return the "eval/" metrics if they are due, and if asked to, write `video`."""
         trainer = self.trainer
-        if trainer.iteration % (self.options.every or 1) and not trainer.collector.finished:
+        if trainer.iteration % (self.options.every or 1) and not trainer.finished:
             return {}
         recorder = None
         try:

@@ -1,5 +1,6 @@
 """`sapg play`."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -12,6 +13,7 @@ from sapg_torchrl.app.gif import GifRecorder
 from sapg_torchrl.app.parsing import compose, key_of, shows_help, typed
 from sapg_torchrl.app.resume import saved_config
 from sapg_torchrl.app.schema import PlayConfig, TrainConfig
+from sapg_torchrl.app.watching import Window, make_recorder
 from sapg_torchrl.deployment.policy import load_model
 from sapg_torchrl.envs.hooks import close, curriculum, freeze_curriculum, set_curriculum
 from sapg_torchrl.envs.seeding import seed_everything
@@ -35,6 +37,7 @@ _TRAINING_ONLY = {
     "num_blocks",
     "profile",
     "keep_checkpoints",
+    "stop_score",
 }
 
 
@@ -61,7 +64,7 @@ def play(arguments: Sequence[str]) -> None:
     task = tasks.for_playing(trained.task)
     config = typed(PlayConfig, {"task": dataclasses.asdict(task)}, overrides)
     require(
-        0 <= config.policy < trained.num_blocks,
+        0 <= (config.policy or 0) < trained.num_blocks,
         f"There is no policy={config.policy}: {path} has policies 0 to {trained.num_blocks - 1}.",
     )
     print(json.dumps(_score(config, trained, checkpoint)))
@@ -71,38 +74,52 @@ def _score(
     config: PlayConfig, trained: TrainConfig, checkpoint: dict[str, Any]
 ) -> dict[str, object]:
     device = build.build_device(config.device)
-    recorder = None if config.gif is None else GifRecorder(Path(config.gif), config.gif_seconds)
+    recorders = [] if config.gif is None else [GifRecorder(Path(config.gif), config.gif_seconds)]
+    if config.video is not None:
+        recorders.append(make_recorder(Path(config.video), config.video_seconds))
     model = load_model(checkpoint)
+    policy = int(model.leader) if config.policy is None else config.policy
 
-    seed_everything(config.seed)
-    env = tasks.make_env(
-        config.task,
-        num_envs=config.num_envs or min(trained.num_envs, config.episodes),
-        device=device,
-        seed=config.seed,
-        headless=config.headless,
-        render=recorder is not None,
-    )
-    try:
+    with contextlib.ExitStack() as stack:
+        watchers: list[GifRecorder | Window] = [*recorders]
+        own_window = not config.headless and not tasks.has_viewer(config.task)
+        if own_window:
+            title = config.task.id or config.task.factory or ""
+            watchers.append(stack.enter_context(contextlib.closing(Window(title))))
+        seed_everything(config.seed)
+        env = tasks.make_env(
+            config.task,
+            num_envs=config.num_envs
+            or (1 if own_window else min(trained.num_envs, config.episodes)),
+            device=device,
+            seed=config.seed,
+            headless=config.headless or own_window,
+            render=bool(watchers),
+        )
+        stack.callback(close, env)
         tasks.check_specs(model.specs, tasks.read_specs(config.task, env))
         set_curriculum(env, checkpoint["curriculum"])
         freeze_curriculum(env)
+
+        def watch() -> None:
+            for watcher in watchers:
+                watcher.capture(env)
+
         scores = evaluate(
             env,
             model.to(device),
             episodes=config.episodes,
-            policy_id=config.policy,
+            policy_id=policy,
             max_episode_steps=config.max_episode_steps,
-            on_step=None if recorder is None else lambda: recorder.capture(env),
+            on_step=watch,
+            sample=config.sample,
         )
         levels = curriculum(env)
-    finally:
-        close(env)
-    if recorder is not None:
+    for recorder in recorders:
         recorder.save()
-        logger.info("Wrote %s.", config.gif)
+        logger.info("Wrote %s.", recorder.path)
     return {
         **summarize(scores),
-        "policy": config.policy,
+        "policy": policy,
         **{f"curriculum/{name}": level for name, level in levels.items()},
     }

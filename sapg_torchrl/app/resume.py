@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import yaml
 from omegaconf import OmegaConf
 
-from sapg_torchrl.app.parsing import typed
-from sapg_torchrl.app.schema import TrainConfig
+from sapg_torchrl.app.parsing import OPEN_GROUPS, typed
+from sapg_torchrl.app.schema import ModelConfig, TrainConfig
 from sapg_torchrl.app.tasks import MACHINE_OPTIONS
 from sapg_torchrl.envs.isaacgym.remedies import PYTHON_VARIABLE
 from sapg_torchrl.errors import UsageError, require
@@ -20,7 +20,9 @@ logger = logging.getLogger(__name__)
 
 _FIXED = ("task.", "algo.", "model.", "num_blocks", "seed", "finetune", "reset_std")
 _NETWORK = tuple(
-    f"model.{name}" for name in ("mlp", "rnn", "vector_size", "separate_critic", "normalize_")
+    f"model.{option.name}"
+    for option in dataclasses.fields(ModelConfig)
+    if option.name not in ("log_std", "observation_clip", "raw_observation_clip")
 )
 # These belong to the machine or the command at hand, so a saved value is never taken over.
 _NOT_INHERITED = ("device", "run_dir", "headless", "profile")
@@ -40,6 +42,9 @@ def saved_config(values: Any) -> TrainConfig:
     if "keep_checkpoints" not in values:
         # Runs of format version 1 kept every checkpoint, and continuing one must delete none.
         config.keep_checkpoints = None
+    if "action_mask" not in values["task"]:
+        # Runs of format versions 1 and 2 were trained without their env's mask.
+        config.task.action_mask = False
     if config.task.python and os.environ.get(PYTHON_VARIABLE):
         logger.warning(
             "%s overrides the saved task.python=%s.", PYTHON_VARIABLE, config.task.python
@@ -162,8 +167,7 @@ def _is_named(name: str, value: Any, named: set[str]) -> bool:
     """Return whether the command line set an option, itself or by choosing a task or an algo."""
     chosen = {"task.simulator": "task", "task.id": "task", "algo.name": "algo"}.get(name)
     return (chosen in named and value is not None) or any(
-        name == key or (key.startswith("task.kwargs") and name.startswith(f"{key}."))
-        for key in named
+        name == key or (key.startswith(OPEN_GROUPS) and name.startswith(f"{key}.")) for key in named
     )
 
 

@@ -2,20 +2,21 @@
 
 import dataclasses
 import functools
-import importlib
 import inspect
 import logging
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
+from torchrl.data import Composite
 from torchrl.envs import EnvBase
 
+from sapg_torchrl import envs, keys
 from sapg_torchrl.app.schema import TaskConfig
+from sapg_torchrl.envs import FrameStack, hooks
 from sapg_torchrl.envs.workers import WorkerEnv
 from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.importing import import_named, look_in_working_directory
 from sapg_torchrl.specs import EnvSpecs, check_layout
 
 logger = logging.getLogger(__name__)
@@ -27,9 +28,13 @@ SIMULATORS = {
     "isaacgym": "IsaacGymEnv",
     "isaaclab": "IsaacLabEnv",
     "mjlab": "MjlabEnv",
+    "multiagent": "MultiAgentGymnasiumEnv",
+    "pettingzoo": "PettingZooEnv",
     "planar": "PlanarHandEnv",
+    "selfplay": "SelfPlayEnv",
+    "vmas": "VmasEnv",
 }
-"""Each is a class in `sapg_torchrl.envs.<name>` that takes `task.id`, then a factory's keywords."""
+"""Each is a class in `sapg_torchrl.envs` that takes `task.id`, then a factory's keywords."""
 
 _FOR_WORKERS = ("custom", "envpool", "gymnasium")
 
@@ -54,14 +59,9 @@ def make_env(
     render: bool = False,
 ) -> EnvBase:
     """Build the task's env. The last three arguments go only to a factory that names them."""
-    # The `sapg` script, unlike `python`, does not look for the user's modules where it is run.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     _check_workers(task)
     factory, positional = _factory(task)
-    # EnvBase's metaclass takes any keyword, which hides the constructor's own.
-    constructor: Any = factory.__init__ if isinstance(factory, type) else None  # type: ignore[misc]
-    signature = inspect.signature(functools.partial(constructor, None) if constructor else factory)
+    signature = _signature(factory)
     offered = {"compile_step": compile_step, "headless": headless, "render": render}
     arguments = {"num_envs": num_envs, "device": device, "seed": seed}
     arguments |= {name: x for name, x in offered.items() if name in signature.parameters}
@@ -87,23 +87,31 @@ def make_env(
 
     # A worker passes its own num_envs, device and seed, which win over these.
     make = functools.partial(factory, *positional, **arguments, **task.kwargs)
+    if not task.clip_actions:
+        make = functools.partial(_unclipped, make)
     if task.workers:
-        return WorkerEnv(
-            make,
-            num_envs=num_envs,
-            workers=task.workers,
-            ray_address=task.ray_address,
-            device=device,
-            seed=seed,
-        )
-    env = make()
+        place: Any = {"ray_address": task.ray_address, "device": device, "seed": seed}
+        env = WorkerEnv(make, num_envs=num_envs, workers=task.workers, **place)
+        env.clips_actions = task.clip_actions
+    else:
+        env = make()
     check_layout(env)
     require(
-        env.batch_size[0] == num_envs,
+        env.batch_size[0] == num_envs * hooks.agents(env),
         f"num_envs={num_envs}, but {task.factory or task.id} made {env.batch_size[0]} envs. "
         "Pass num_envs on to the env's batch size.",
     )
-    return env
+    if task.frame_stack == 1:
+        return env
+    specs = read_specs(task, env)
+    read = [specs.observation, specs.critic_observation or Composite()]
+    stacked = [key for spec in read for key, _ in spec.items(True, True) if key != keys.ACTION_MASK]
+    return FrameStack(env, task.frame_stack, list(dict.fromkeys(stacked)))
+
+
+def has_viewer(task: TaskConfig) -> bool:
+    """Return whether the task opens a window of its own when it is not headless."""
+    return "headless" in _signature(_factory(task)[0]).parameters
 
 
 def for_playing(task: TaskConfig) -> TaskConfig:
@@ -120,7 +128,8 @@ def read_specs(task: TaskConfig, env: EnvBase) -> EnvSpecs:
     def nested(names: list[str] | None) -> Any:
         return names and [tuple(name.split(".")) if "." in name else name for name in names]
 
-    return EnvSpecs.from_env(env, nested(task.observation_keys), nested(task.critic_keys))
+    chosen = nested(task.observation_keys), nested(task.critic_keys)
+    return EnvSpecs.from_env(env, *chosen, use_mask=task.action_mask)
 
 
 def check_specs(trained: EnvSpecs, found: EnvSpecs) -> None:
@@ -148,11 +157,12 @@ def _check_workers(task: TaskConfig) -> None:
 
 
 def _factory(task: TaskConfig) -> tuple[Callable[..., Any], list[str]]:
+    look_in_working_directory()
     if task.simulator == "custom":
         require(task.id is None, "task=custom takes task.factory, not task.id. Use task.kwargs.")
         if task.factory is None:
             raise UsageError("task=custom needs task.factory=package.module.function.")
-        return _import(task.factory), []
+        return import_named("task.factory", task.factory), []
     require(
         task.simulator in SIMULATORS,
         f"task.simulator must be custom or one of {', '.join(SIMULATORS)}, not {task.simulator!r}.",
@@ -162,23 +172,14 @@ def _factory(task: TaskConfig) -> tuple[Callable[..., Any], list[str]]:
         raise UsageError(f"task={task.simulator} needs the env's id: add task.id=ID.")
     if ":" in task.id:
         logger.info("Importing %s, which task.id=%s names.", task.id.partition(":")[0], task.id)
-    module = importlib.import_module(f"sapg_torchrl.envs.{task.simulator}")
-    return getattr(module, SIMULATORS[task.simulator]), [task.id]
+    return getattr(envs, SIMULATORS[task.simulator]), [task.id]
 
 
-def _import(path: str) -> Callable[..., Any]:
-    module, _, name = path.replace(":", ".").rpartition(".")
-    require(
-        all(part.isidentifier() for part in [*module.split("."), name]),
-        f"task.factory must look like package.module.function, not {path!r}.",
-    )
-    logger.info("Importing the env factory %s.", path)
-    try:
-        factory = getattr(importlib.import_module(module), name, None)
-    except ImportError as error:
-        raise UsageError(
-            f"Cannot import task.factory={path}: {error}. Install it, or add it to PYTHONPATH."
-        ) from error
-    if not callable(factory):
-        raise UsageError(f"task.factory={path}: {module} has no function {name!r}.")
-    return factory
+def _signature(factory: Callable[..., Any]) -> inspect.Signature:
+    # EnvBase's metaclass takes any keyword, which hides the constructor's own.
+    constructor: Any = factory.__init__ if isinstance(factory, type) else None  # type: ignore[misc]
+    return inspect.signature(functools.partial(constructor, None) if constructor else factory)
+
+
+def _unclipped(make: Callable[..., EnvBase], **arguments: Any) -> EnvBase:
+    return hooks.stop_clipping(make(**arguments))

@@ -19,7 +19,7 @@ from sapg_torchrl.app.periodic import PeriodicEvaluation
 from sapg_torchrl.app.resume import Start, find_start
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.app.signals import Stopped, StopSignals
-from sapg_torchrl.app.validation import check_combinations, check_ranks_agree
+from sapg_torchrl.app.validation import check_against_env, check_combinations, check_ranks_agree
 from sapg_torchrl.compilation import missing_compiler
 from sapg_torchrl.envs import hooks
 from sapg_torchrl.envs.restoring import can_restore
@@ -50,7 +50,10 @@ def train(given: TrainConfig, named: set[str]) -> None:
             return
 
         stack.enter_context(process.explaining_lack_of_memory(config))
-        trainer = _build(start, device, ranks, stack)
+        trainer = _build(start, named, device, ranks, stack)
+        if trainer.solved:
+            logger.info("The run has reached stop_score. Raise it, or set it to null, to go on.")
+            return
         outputs = None
         if ranks.rank == 0:
             with keeping_random_state(device):
@@ -79,7 +82,7 @@ def _plan(
 
 
 def _build(
-    start: Start, device: torch.device, ranks: Ranks, stack: contextlib.ExitStack
+    start: Start, named: set[str], device: torch.device, ranks: Ranks, stack: contextlib.ExitStack
 ) -> Trainer:
     config = start.config
     process.set_up(device, config.precision)
@@ -96,7 +99,9 @@ def _build(
         headless=config.headless,
     )
     stack.callback(hooks.close, env)
-    model = build.build_model(config, tasks.read_specs(config.task, env))
+    specs = tasks.read_specs(config.task, env)
+    check_against_env(config, named, env, specs)
+    model = build.build_model(config, specs)
     if start.pretrained is not None:
         take_weights(model, start.pretrained, reset_std=config.reset_std)
     trainer = build.build_trainer(config, env, model.to(device), ranks)
@@ -139,7 +144,7 @@ def _run(trainer: Trainer, outputs: Outputs | None, stop: StopSignals, save_ever
             startup.end()
             if outputs is not None:
                 outputs.record(metrics)
-            stopping, finished = ranks.any(bool(stop.number)), trainer.collector.finished
+            stopping, finished = ranks.any(bool(stop.number)), trainer.finished
             if stopping or finished or trainer.iteration % save_every == 0:
                 _save(trainer, outputs, last=stopping or finished)
             if stopping:

@@ -13,7 +13,7 @@ from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
 from torchrl.modules import set_recurrent_mode
 
 from sapg_torchrl import keys
-from sapg_torchrl.actions import ActionBounds
+from sapg_torchrl.actions import ActionBounds, clips_actions
 from sapg_torchrl.blocks import Blocks
 from sapg_torchrl.collectors.episodes import EpisodeStats
 from sapg_torchrl.collectors.guard import Entries, NumberGuard
@@ -46,7 +46,8 @@ class BlockCollector(BaseCollector):
         only_policy: Let this one policy drive every env, as for evaluation.
         exploration_type: How the policy picks actions.
         compile_step: Compile the policy step and the bookkeeping.
-        cuda_graphs: On a GPU, replay both from CUDA graphs. `exploration_type` is then fixed.
+        cuda_graphs: On a GPU, replay both from CUDA graphs, or whole rollouts if the env has
+            `generators`. `exploration_type` is then fixed.
         return_same_td: Yield the buffer itself, which the next rollout overwrites, not a copy.
         pre_collect_hook: Called before each rollout.
         post_collect_hook: Called with each rollout.
@@ -57,7 +58,8 @@ class BlockCollector(BaseCollector):
     Attributes:
         episodes: The `EpisodeStats`.
         guard: The `NumberGuard`. Its `warn` logs where the env gave a bad number.
-        frames: The env steps taken so far, over all envs.
+        frames: The env steps taken so far, over all envs. A step of several agents counts once.
+        rollouts_since_reset: The rollouts since all envs last started together.
         on_phase_end: Called with "policy" before each env step and "env" after it, for timing.
     """
 
@@ -92,7 +94,7 @@ class BlockCollector(BaseCollector):
         self.exploration_type, self.return_same_td = exploration_type, return_same_td
         self.device = next((p.device for p in policy.parameters()), env.device)
         self.device = self.device or torch.device("cpu")
-        self.frames = 0
+        self.frames = self.rollouts_since_reset = 0
         self.on_phase_end: Callable[[str], None] = lambda phase: None
 
         if num_blocks is None:
@@ -112,12 +114,23 @@ class BlockCollector(BaseCollector):
         self.guard = _make_guard(env, policy, watched_keys, self.device)
 
         self._action_key = env.action_key
-        self._bounds = ActionBounds(env.full_action_spec[env.action_key], 1).to(self.device)
+        action = env.full_action_spec[env.action_key]
+        self._bounds = ActionBounds(action, 1, clip=clips_actions(env)).to(self.device)
+        self._keeps_memory = getattr(policy, "keeps_memory", False)
+        self._agents = hooks.agents(env)
         self._state_keys = keys.carried(policy.out_keys)
         act = maybe_compile(self._act_eagerly, self.device, enabled=compile_step)
         observe = maybe_compile(self._observe_eagerly, self.device, enabled=compile_step)
-        self._act = maybe_capture(act, self.device, enabled=cuda_graphs)
-        self._observe = maybe_capture(observe, self.device, enabled=cuda_graphs)
+        # A subclass of such an env may do more in a step, so it has to define `carried` again.
+        generators = vars(env).get("generators") if "carried" in vars(type(env)) else None
+        whole = cuda_graphs and generators is not None and env.device == self.device
+        self._act = maybe_capture(act, self.device, enabled=cuda_graphs and not whole)
+        self._observe = maybe_capture(observe, self.device, enabled=cuda_graphs and not whole)
+        self._replay = None
+        if whole and self.device.type == "cuda":
+            self._replay = maybe_capture(
+                self._fill_from, self.device, enabled=True, generators=generators or ()
+            )
         self._inputs: Entries = {}
         self._slots: list[Entries] = []
 
@@ -149,6 +162,18 @@ class BlockCollector(BaseCollector):
                 probe = self.policy(self.current)
             self._inputs |= {key: torch.zeros_like(probe["next", key]) for key in self._state_keys}
         self.episodes.running.zero_()
+        self.rollouts_since_reset = 0
+
+    @torch.no_grad()
+    def restart(self, chosen: Tensor) -> None:
+        """Do what `reset` does in the `chosen` envs (bool `[N]`) alone, between two rollouts."""
+        flags, inputs = chosen.unsqueeze(1), dict(self.current.items(True, True))
+        request = self._env_input.select(*self._reset_keys, strict=False).clone()
+        self._env_input = self.env.reset(request.set("_reset", flags.to(self._env_device)))
+        first = self._read(self._env_input, self._reset_keys, copy=False) | {keys.IS_INIT: flags}
+        first |= {key: torch.zeros_like(inputs[key]) for key in self._state_keys}
+        self._inputs = {k: where_rows(flags, first.get(k, x), x) for k, x in inputs.items()}
+        self.episodes.running.masked_fill_(flags, 0.0)
 
     @torch.no_grad()
     def rollout(self) -> TensorDictBase:
@@ -158,13 +183,12 @@ class BlockCollector(BaseCollector):
         if not self._inputs:
             self.reset()
         with set_exploration_type(self.exploration_type), set_recurrent_mode(False):
-            for t in range(self.frames_per_batch // len(self.policy_id)):
-                row = self._step()
-                if not self._slots:
-                    self._allocate(row)
-                slot = self._slots[t]
-                torch._foreach_copy_(list(slot.values()), [row[key] for key in slot])
-        self.frames += self.frames_per_batch * self.ranks.size
+            if self._replay is None:
+                self._fill(self.on_phase_end)
+            else:
+                self._carry(self._replay(self._carried()))
+        self.frames += self.frames_per_batch // self._agents * self.ranks.size
+        self.rollouts_since_reset += 1
         self._record_stepped_frames(self.frames_per_batch)
         rollout = self._buffer.clone(recurse=not self.return_same_td)
         if self.post_collect_hook is not None:
@@ -205,6 +229,7 @@ class BlockCollector(BaseCollector):
             "env_input": self._read(self._env_input, self._reset_keys, copy=True),
             "running": self.episodes.running.clone(),
             "stale": self.guard.stale.clone(),
+            "rollouts": self.rollouts_since_reset,
         }
 
     def set_position(self, position: dict[str, Any]) -> None:
@@ -215,17 +240,41 @@ class BlockCollector(BaseCollector):
             self._env_input.set(key, entry.to(self._env_device, copy=True))
         self.episodes.running.copy_(position["running"])
         self.guard.stale.copy_(position["stale"])
+        self.rollouts_since_reset = position.get("rollouts", 0)
 
     def shutdown(self, timeout: float | None = None, close_env: bool = True) -> None:
         if close_env and not self.env.is_closed:
             hooks.close(self.env)
 
-    def _step(self) -> Entries:
+    def _fill(self, on_phase_end: Callable[[str], None]) -> None:
+        for t in range(self.frames_per_batch // len(self.policy_id)):
+            row = self._step(on_phase_end)
+            if not self._slots:
+                self._allocate(row)
+            slot = self._slots[t]
+            torch._foreach_copy_(list(slot.values()), [row[key] for key in slot])
+
+    def _fill_from(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Fill the buffer, as a function from the state before the rollout to that after it."""
+        self._carry(state)
+        self._fill(lambda phase: None)
+        return self._carried()
+
+    def _carried(self) -> dict[str, Any]:
+        env_input = self._read(self._env_input, self._reset_keys, copy=False)
+        return {"policy": self._inputs, "env_input": env_input, "env": self.env.carried()}
+
+    def _carry(self, state: dict[str, Any]) -> None:
+        self._inputs = state["policy"]
+        self._env_input = TensorDict(state["env_input"], self.env.batch_size, device=self.device)
+        self.env.carry(state["env"])
+
+    def _step(self, on_phase_end: Callable[[str], None]) -> Entries:
         row, action = self._act(self._inputs)
         self._env_input.set(self._action_key, action.to(self._env_device))
-        self.on_phase_end("policy")
+        on_phase_end("policy")
         outcome, self._env_input = hooks.step_and_maybe_reset(self.env, self._env_input)
-        self.on_phase_end("env")
+        on_phase_end("env")
         # The policy's inputs are needed after the next step, which may overwrite the env's.
         following = self._read(self._env_input, self._reset_keys, copy=True)
         completion, self._inputs = self._observe(
@@ -248,7 +297,7 @@ class BlockCollector(BaseCollector):
         never = torch.zeros_like(done)
         outcome = {keys.IS_INIT: never, **outcome, keys.POLICY_ID: self.policy_id}
         self.episodes.update(
-            reward=outcome["reward"],
+            reward=outcome["reward"].sum(-1, keepdim=True),
             done=done,
             terminated=outcome["terminated"],
             valid=outcome.get(keys.VALID, ~never),
@@ -260,7 +309,7 @@ class BlockCollector(BaseCollector):
         inputs = following | {keys.POLICY_ID: self.policy_id, keys.IS_INIT: restart}
         for key in self._state_keys:
             outcome[key] = row[_under_next(key)]
-            inputs[key] = where_rows(restart, 0.0, outcome[key])
+            inputs[key] = where_rows(never if self._keeps_memory else restart, 0.0, outcome[key])
         completion = {_under_next(key): entry for key, entry in outcome.items()}
         return {**completion, keys.MASK: usable.squeeze(-1)}, inputs
 
@@ -276,15 +325,13 @@ class BlockCollector(BaseCollector):
 
 
 def _under_next(key: NestedKey) -> NestedKey:
-    return ("next", key) if isinstance(key, str) else ("next", *key)
+    return ("next", *keys.as_tuple(key))
 
 
 def _make_guard(
     env: EnvBase, policy: TensorDictModuleBase, more: Sequence[NestedKey], device: torch.device
 ) -> NumberGuard:
-    def path(key: NestedKey) -> tuple[str, ...]:
-        return (key,) if isinstance(key, str) else key
-
+    path = keys.as_tuple
     floating = [
         key
         for key, spec in env.observation_spec.items(True, True)

@@ -93,7 +93,7 @@ class NumberGuard(nn.Module):
         """
         outcome, done = dict(outcome), outcome["done"]
         lost = outcome.get(keys.FINAL_LOST, torch.zeros_like(done))
-        bad_reward = ~outcome["reward"].float().isfinite()
+        bad_reward = ~outcome["reward"].float().isfinite().all(-1, keepdim=True)
         outcome["reward"] = torch.where(bad_reward, 0.0, outcome["reward"])
         spoilt = self.stale | bad_reward
         for key in self.observed:

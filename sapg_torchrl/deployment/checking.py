@@ -24,9 +24,14 @@ def random_observations(
     features *= torch.where(torch.rand(features.shape, generator=generator) < 0.05, 6, 1)
     if encoder.norm is not None:
         features = encoder.norm.denormalize(features)
-    observations = {}
-    for (name, spec), part in zip(policy.inputs.items(), encoder.split(features), strict=True):
-        if is_index(spec):
+    parts = encoder.split(features) if encoder.vector_keys else ()
+    vectors, observations = dict(zip(encoder.vector_keys, parts, strict=True)), {}
+    for name, spec in policy.inputs.items():
+        part = vectors.get(policy.keys[name])
+        if part is None or name == keys.ACTION_MASK:
+            levels = 2 if name == keys.ACTION_MASK else 256
+            part = torch.randint(levels, (batch, *spec.shape), generator=generator)
+        elif is_index(spec):
             part = torch.randint(int(spec.n), (batch, *spec.shape), generator=generator)
         elif not spec.dtype.is_floating_point:
             part = part.round().abs()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sapg_torchrl import __version__
+from sapg_torchrl import __version__, keys
 from sapg_torchrl.deployment.checking import TOLERANCE, check_export, random_observations
 from sapg_torchrl.deployment.policy import Policy
 from sapg_torchrl.errors import UsageError, import_extra, require
@@ -94,7 +94,8 @@ def _convert(policy: Policy) -> Any:
 
 def _metadata(policy: Policy) -> dict[str, Any]:
     specs = policy.model.specs.to_dict()
-    inputs = dict(zip(policy.inputs, specs["observation"], strict=True))
+    described = {tuple(x["key"]): x for x in [*specs["observation"], specs["action_mask"]] if x}
+    inputs = {name: described[keys.as_tuple(key)] for name, key in policy.keys.items()}
     outputs = {"action": specs["action"]}
     if policy.state_size:
         state = {"kind": "state", "shape": [policy.state_size], "dtype": "float32"}

@@ -13,7 +13,7 @@ from torchrl.modules import set_recurrent_mode
 from sapg_torchrl import keys
 from sapg_torchrl.actions import ActionBounds
 from sapg_torchrl.errors import UsageError, require
-from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.modules import ActorCritic, Population
 from sapg_torchrl.specs import EnvSpecs
 from sapg_torchrl.training.run_folder import open_checkpoint
 
@@ -30,7 +30,7 @@ class Policy(nn.Module):
 
     Attributes:
         inputs: One env's spec of each observation, by name. A single one is called "observation",
-            and several go by their keys, with dots between levels.
+            and several go by their keys, with dots between levels. An "action_mask" comes last.
         state_size: The width of the recurrent state, or 0.
         state_name: What an export calls it: "state", unless that is an observation's name.
     """
@@ -43,12 +43,16 @@ class Policy(nn.Module):
             0 <= policy_id < model.num_policies,
             f"There is no policy {policy_id}: the ids run from 0 to {model.num_policies - 1}.",
         )
-        self.model, self.policy_id, self.origin = model, policy_id, dict(origin or {})
-        self.bounds = ActionBounds(model.specs.action).to(model.vectors.device)
+        self.model, self.policy_id = model.member(policy_id), policy_id
+        self.origin, specs = dict(origin or {}), model.specs
+        self.bounds = ActionBounds(specs.action, clip=specs.clips_actions).to(model.vectors.device)
         observed = dict(model.specs.observation.items(True, True))
         self.keys = {
             keys.OBSERVATION if len(observed) == 1 else keys.dotted(k): k for k in observed
         }
+        if specs.action_mask is not None:
+            observed[keys.ACTION_MASK] = specs.action_mask
+            self.keys[keys.ACTION_MASK] = keys.ACTION_MASK
         self.inputs = {name: observed[key] for name, key in self.keys.items()}
         self.state_size = model.trunk.state_size
         self.state_name = "recurrent_state" if "state" in self.inputs else "state"
@@ -98,13 +102,14 @@ def load_model(checkpoint: Mapping[str, Any]) -> ActorCritic:
     # Building it draws weights, which must not use up the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         specs = EnvSpecs.from_dict(checkpoint["specs"])
-        model = ActorCritic(specs, num_policies=config["num_blocks"], **config["model"])
+        kind = Population if "leader" in checkpoint["model"] else ActorCritic
+        model = kind(specs, num_policies=config["num_blocks"], **config["model"])
     model.load_state_dict(checkpoint["model"])
     return model
 
 
 def load_policy(
-    location: Path | str, *, policy: int = 0, device: torch.device | str = "cpu"
+    location: Path | str, *, policy: int | None = None, device: torch.device | str = "cpu"
 ) -> Policy:
     """Return a policy of a checkpoint, or of a run folder's latest. The default is the leader."""
     path, checkpoint = open_checkpoint(location)
@@ -116,4 +121,6 @@ def load_policy(
         "frames": checkpoint["collector"]["frames"],
         "config": config,
     }
-    return Policy(load_model(checkpoint).to(device), policy, origin).requires_grad_(False).eval()
+    model = load_model(checkpoint).to(device)
+    chosen = int(model.leader) if policy is None else policy
+    return Policy(model, chosen, origin).requires_grad_(False).eval()

@@ -8,11 +8,13 @@ from sapg_torchrl.envs.isaaclab import IsaacLabEnv
 from sapg_torchrl.envs.mjlab import MjlabEnv
 from sapg_torchrl.envs.planar import PlanarHandEnv
 from sapg_torchrl.envs.simulator import ResetStyle, SimulatorEnv, SimulatorStep
+from sapg_torchrl.envs.stacking import FrameStack
 from sapg_torchrl.envs.workers import WorkerEnv
 
 __all__ = [
     "BraxEnv",
     "EnvPoolEnv",
+    "FrameStack",
     "GymnasiumEnv",
     "IsaacGymEnv",
     "IsaacLabEnv",

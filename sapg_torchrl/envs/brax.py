@@ -12,6 +12,7 @@ from torch import Tensor
 from torchrl.data import Bounded, Composite, TensorSpec, Unbounded
 
 from sapg_torchrl.envs import spaces
+from sapg_torchrl.envs.drawing import draw_with_mujoco
 from sapg_torchrl.envs.simulator import Observation, ResetStyle, SimulatorEnv, SimulatorStep
 from sapg_torchrl.errors import UsageError, import_extra, require, suggest
 
@@ -76,6 +77,14 @@ class BraxEnv(SimulatorEnv):
         """Return the means of the latest step's `state.metrics`, such as reward terms."""
         return {name: float(np.mean(np.asarray(x))) for name, x in self._terms.items()}
 
+    def render(self) -> np.ndarray:
+        first = _jax().tree.map(lambda x: x[0], self._carry.state.pipeline_state)
+        return draw_with_mujoco(lambda: self.task.render([first])[0])
+
+    @property
+    def render_fps(self) -> float:
+        return 1 / float(self.task.dt)
+
     def _set_seed(self, seed: int | None) -> None:
         # Everything else is computed from the key, and so lands on its device.
         key = _jax().device_put(_jax().random.PRNGKey(np.uint32(seed or 0)), self._place)
@@ -83,6 +92,10 @@ class BraxEnv(SimulatorEnv):
 
     def _restart(self) -> Observation:
         self._carry = self._begin(self._carry.key)
+        return spaces.by_role(to_torch(self._carry.state.obs))
+
+    def _restart_some(self, chosen: Tensor) -> Observation:
+        self._carry = _renewed(self._begin(self._carry.key), self._carry, to_jax(chosen))
         return spaces.by_role(to_torch(self._carry.state.obs))
 
     def _advance(self, action: Tensor) -> SimulatorStep:
@@ -123,13 +136,16 @@ def _proceed(task: Any, limit: int, carry: _Carry, action: Any) -> tuple[_Carry,
     going_on = _Carry(state, carry.age + 1, carry.key)
 
     def renewed() -> _Carry:
-        fresh = _begin(task, len(action), carry.key)
-        choose = jax.vmap(jax.numpy.where)
-        rows = jax.tree.map(lambda new, old: choose(ended, new, old), fresh[:2], going_on[:2])
-        return _Carry(rows[0], rows[1], fresh.key)
+        return _renewed(_begin(task, len(action), carry.key), going_on, ended)
 
     outcome = (jax.numpy.where(sound, state.reward, 0), terminated, truncated, state.obs)
     return jax.lax.cond(ended.any(), renewed, lambda: going_on), outcome, state.metrics
+
+
+def _renewed(fresh: _Carry, old: _Carry, chosen: Any) -> _Carry:
+    choose = _jax().vmap(_jax().numpy.where)
+    rows = _jax().tree.map(lambda new, kept: choose(chosen, new, kept), fresh[:2], old[:2])
+    return _Carry(rows[0], rows[1], fresh.key)
 
 
 def _firmly_typed(state: Any) -> Any:

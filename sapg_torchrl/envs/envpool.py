@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torchrl.data import Composite
+from torchrl.data import Composite, Unbounded
 
 from sapg_torchrl import keys
 from sapg_torchrl.envs import spaces
@@ -32,6 +33,8 @@ class EnvPoolEnv(SimulatorEnv):
         num_envs: The number of envs.
         device: Where outputs go.
         seed: The pool's seed. `set_seed` builds a new pool, as EnvPool cannot be seeded again.
+        render: Make the envs able to draw themselves.
+        ram: Observe an Atari game's 128 bytes of memory, not its screen.
         **kwargs: For `envpool.make`.
     """
 
@@ -42,6 +45,8 @@ class EnvPoolEnv(SimulatorEnv):
         num_envs: int = 1,
         device: torch.device | str = "cpu",
         seed: int = 0,
+        render: bool = False,
+        ram: bool = False,
         **kwargs: Any,
     ) -> None:
         envpool = import_extra("envpool", "envpool")
@@ -69,6 +74,9 @@ class EnvPoolEnv(SimulatorEnv):
                 f"{env_id} refuses {kwargs}. Give values of the kind of its defaults: {wanted}."
             ) from error
         observed = spaces.observation_spec(spec.gymnasium_observation_space)[keys.OBSERVATION]
+        if ram:
+            require("info:ram" in spec.state_array_spec, f"{env_id} has no RAM to observe.")
+            observed = Unbounded((128,), dtype=torch.uint8)
         entries = [name for name in _SUCCESS_ENTRIES if f"info:{name}" in spec.state_array_spec]
         super().__init__(
             num_envs=num_envs,
@@ -78,7 +86,11 @@ class EnvPoolEnv(SimulatorEnv):
             device=device,
             counts_successes=bool(entries),
         )
-        self._env_id, self._options = env_id, kwargs
+        self._env_id, self._options = (
+            env_id,
+            kwargs | ({"render_mode": "rgb_array"} if render else {}),
+        )
+        self._ram = ram
         self._success_entry = entries[0] if entries else None
         self._info: dict[str, Any] = {}
         self.pool: Any = None
@@ -90,6 +102,13 @@ class EnvPoolEnv(SimulatorEnv):
         terms = {name: x for name, x in self._info.items() if name.startswith("reward_")}
         return {name: float(x.mean()) for name, x in terms.items()}
 
+    def render(self) -> np.ndarray:
+        require("render_mode" in self._options, "The env was not made with render=True.")
+        try:
+            return self.pool.render()[0]
+        except RuntimeError as error:
+            raise UsageError(f"EnvPool cannot draw {self._env_id} here: {error}") from error
+
     def close(self, *, raise_if_closed: bool = True) -> None:
         self._drop_pool()
         super().close(raise_if_closed=raise_if_closed)
@@ -99,13 +118,21 @@ class EnvPoolEnv(SimulatorEnv):
         self.pool = self._make(self.num_envs, seed=spread(seed or 0))
 
     def _restart(self) -> Observation:
-        return spaces.by_role(self.pool.reset()[0])
+        return self._filed(*self.pool.reset())
+
+    def _restart_some(self, chosen: Tensor) -> Observation:
+        ids = chosen.nonzero().squeeze(1).int().cpu().numpy()
+        first = self._copy(self._filed(*self.pool.reset(ids)))
+        return {key: x.index_put((chosen,), first[key]) for key, x in self._latest.items()}
+
+    def _filed(self, observation: Any, info: dict[str, Any]) -> Observation:
+        return spaces.by_role(info["ram"] if self._ram else observation)
 
     def _advance(self, action: Tensor) -> SimulatorStep:
         observation, reward, *flags, self._info = self.pool.step(action.cpu().numpy())
         successes = self._info[self._success_entry] if self._success_entry else None
         return SimulatorStep(
-            spaces.by_role(observation), reward, flags[0], flags[1], None, successes
+            self._filed(observation, self._info), reward, flags[0], flags[1], None, successes
         )
 
     def _make(self, num_envs: int, **options: Any) -> Any:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase, TransformedEnv
@@ -17,6 +18,20 @@ def optional(env: EnvBase, name: str) -> Any:
     if inspect.getattr_static(env, name, None) is not None:
         return getattr(env, name)
     return optional(env.base_env, name) if isinstance(env, TransformedEnv) else None
+
+
+def agents(env: EnvBase) -> int:
+    """Return how many of the env's rows belong to one game."""
+    count = optional(env, "agents")
+    return count if isinstance(count, int) else 1
+
+
+def stop_clipping(env: EnvBase) -> EnvBase:
+    """Have the env be given actions as they are sampled, and return it."""
+    env.clips_actions = False
+    if isinstance(env, TransformedEnv):
+        stop_clipping(env.base_env)
+    return env
 
 
 def scalars(env: EnvBase, method: str) -> dict[str, float]:
@@ -73,6 +88,20 @@ def step_and_maybe_reset(
     tensordict = env.step(tensordict)
     tensordict["next"] = tensordict["next"].clone()
     return tensordict["next"], env.maybe_reset(env.step_mdp(tensordict))
+
+
+def picture(env: EnvBase) -> np.ndarray:
+    """Return what the env's `render` draws."""
+    render = optional(env, "render")
+    require(render is not None, "This env has no render method, so it cannot be filmed or shown.")
+    drawn = np.asarray(render())
+    require(drawn.dtype == np.uint8, "The env's render must return a uint8 image.")
+    return drawn
+
+
+def render_fps(env: EnvBase) -> float:
+    """Return the steps a second at which the env's pictures play in real time."""
+    return optional(env, "render_fps") or 30.0
 
 
 def close(env: EnvBase) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchrl.data import Bounded, Composite, TensorSpec, Unbounded
@@ -68,6 +69,15 @@ class ManagedEnv(SimulatorEnv):
 
     def set_curriculum(self, state: Mapping[str, float]) -> None:
         self.task.common_step_counter = int(state["steps"])
+
+    def render(self) -> np.ndarray:
+        drawn = getattr(self.task, "render_mode", None) == "rgb_array"
+        require(drawn, "The env was not made with render=True. Watch it with headless=false.")
+        return self.task.render()
+
+    @property
+    def render_fps(self) -> float:
+        return 1 / self.task.step_dt
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         if not self.is_closed:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sapg_torchrl.envs.managed import ManagedEnv, override
 from sapg_torchrl.envs.seeding import spread
-from sapg_torchrl.envs.simulator import SimulatorStep
+from sapg_torchrl.envs.simulator import Observation, SimulatorStep
 from sapg_torchrl.errors import import_extra, require, suggest
 from sapg_torchrl.rows import where_rows
 
@@ -26,6 +26,7 @@ class MjlabEnv(ManagedEnv):
         actor_groups: The actor's observation groups. By default, those of the task's RL config.
         critic_groups: The critic's, likewise. An empty list gives it the actor's.
         clip_actions: The bound on actions. By default, that of the task's RL config.
+        render: Make the task able to draw itself.
         **changes: Fields of the task's config to change, nested as they are there.
     """
 
@@ -39,6 +40,7 @@ class MjlabEnv(ManagedEnv):
         actor_groups: Sequence[str] | None = None,
         critic_groups: Sequence[str] | None = None,
         clip_actions: float | None = None,
+        render: bool = False,
         **changes: Any,
     ) -> None:
         registry = import_extra("mjlab.tasks.registry", "mjlab")
@@ -53,13 +55,17 @@ class MjlabEnv(ManagedEnv):
         override(config, changes)
         config.scene.num_envs, config.seed, config.auto_reset = num_envs, spread(seed), False
         groups = agent.obs_groups
+        make = import_extra("mjlab.envs", "mjlab").ManagerBasedRlEnv
         super().__init__(
-            import_extra("mjlab.envs", "mjlab").ManagerBasedRlEnv(config, str(device)),
+            make(config, str(device), render_mode="rgb_array" if render else None),
             actor_groups=groups["actor"] if actor_groups is None else actor_groups,
             critic_groups=groups.get("critic") if critic_groups is None else critic_groups,
             clip_actions=agent.clip_actions if clip_actions is None else clip_actions,
             device=device,
         )
+
+    def _restart_some(self, chosen: Tensor) -> Observation:
+        return self._filed(self.task.reset(env_ids=chosen.nonzero().squeeze(1))[0])
 
     @torch.no_grad()
     def _advance(self, action: Tensor) -> SimulatorStep:

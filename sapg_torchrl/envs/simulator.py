@@ -2,7 +2,7 @@
 
 import abc
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ class SimulatorStep(NamedTuple):
 
     Attributes:
         observation: As the simulator gave it.
-        reward: `[N]`.
+        reward: `[N]`, or `[N, reward_size]`.
         terminated: `[N]`, the episode reached a terminal state. It wins over `truncated`.
         truncated: `[N]`, the episode ran out of time.
         final_observation: `SAME_STEP` only, all N rows; those of ended episodes are read. If it
@@ -71,7 +71,19 @@ class SimulatorEnv(EnvBase):
         reset_style: When the simulator resets.
         device: Where outputs go, and where `_advance` gets its action.
         counts_successes: Whether steps carry `successes`.
+        reward_size: The number of rewards a step.
+
+    Attributes:
+        clips_actions: Set it to false to give the simulator actions beyond the spec's bounds.
+        agents: The rows that one game fills, in an env of several agents.
+        generators: A simulation that is nothing but kernels on its device lists the generators
+            that it draws from, and defines `carried` and `carry`. Whole rollouts are then
+            replayed from one CUDA graph.
     """
+
+    clips_actions = True
+    agents = 1
+    generators: Sequence[torch.Generator] | None = None
 
     def __init__(
         self,
@@ -82,6 +94,7 @@ class SimulatorEnv(EnvBase):
         reset_style: ResetStyle,
         device: torch.device | str = "cpu",
         counts_successes: bool = False,
+        reward_size: int = 1,
     ) -> None:
         require(num_envs >= 1, f"num_envs must be at least 1, not {num_envs}.")
         super().__init__(batch_size=[num_envs], device=device)
@@ -98,7 +111,7 @@ class SimulatorEnv(EnvBase):
         self._info_keys = tuple(info)
         self.observation_spec = self._batched({**dict(observation_spec.items()), **info})
         self.full_action_spec = self._batched({"action": action_spec})
-        self.full_reward_spec = self._batched({"reward": Unbounded((1,))})
+        self.full_reward_spec = self._batched({"reward": Unbounded((reward_size,))})
         self.full_done_spec = self._batched(
             dict.fromkeys(("done", "terminated", "truncated"), flag)
         )
@@ -115,6 +128,13 @@ class SimulatorEnv(EnvBase):
     @abc.abstractmethod
     def _advance(self, action: Tensor) -> SimulatorStep:
         """Step every env once."""
+
+    def _restart_some(self, chosen: Tensor) -> Observation:
+        """Start a new episode in the `chosen` envs (`[N]`). Only their rows are read."""
+        raise UsageError(
+            f"{type(self).__name__} resets its envs itself and cannot end some episodes early. "
+            "Set the simulator's own time limit, not a transform's, and drop algo.stagger."
+        )
 
     def metrics(self) -> Mapping[str, float | Tensor]:
         """Return scalars for the log, such as reward terms. Called once an iteration."""
@@ -152,6 +172,14 @@ class SimulatorEnv(EnvBase):
         self._latest = self._copy(state["latest"])
         self._ended = state["ended"].to(self.device, copy=True)
 
+    def carried(self) -> dict[str, Any]:
+        """Return the very tensors that one step hands to the next, nested in any way."""
+        return self.adapter_state()
+
+    def carry(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `carried` returned."""
+        self._latest, self._ended = state["latest"], state["ended"]
+
     def step_and_maybe_reset(
         self, tensordict: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
@@ -165,7 +193,8 @@ class SimulatorEnv(EnvBase):
         return tensordict, following.update(fresh)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        step = self._advance(self._bounds(tensordict["action"]))
+        action = tensordict["action"]
+        step = self._advance(self._bounds(action) if self.clips_actions else action.clone())
         before, self._latest = self._latest, self._copy(step.observation)
         filler = self._ended if self.reset_style is ResetStyle.NEXT_STEP else self._flags(False)
         terminated = self._column(step.terminated, torch.bool)
@@ -204,13 +233,14 @@ class SimulatorEnv(EnvBase):
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         wanted = None if tensordict is None else tensordict.get("_reset", None)
         if wanted is None or not self._latest or (wanted.view(-1, 1) & ~self._ended).any():
-            require(
-                wanted is None or bool(wanted.all()),
-                f"{type(self).__name__} resets its envs itself and cannot end some episodes "
-                "early. Set the simulator's own time limit, not a transform's.",
-            )
-            self._latest = self._copy(self._restart())
-            self._ended = self._flags(False)
+            if wanted is None or wanted.all():
+                self._latest, self._ended = self._copy(self._restart()), self._flags(False)
+            else:
+                require(bool(self._latest), "Reset all the envs once, before any one of them.")
+                wanted = wanted.view(-1, 1)
+                first = self._copy(self._restart_some(wanted.squeeze(1)))
+                self._latest = {k: where_rows(wanted, first[k], x) for k, x in self._latest.items()}
+                self._ended = self._ended & ~wanted
         return TensorDict(self._episode_start(), self.batch_size, device=self.device)
 
     def _episode_start(self) -> dict[NestedKey, Tensor]:
@@ -230,7 +260,7 @@ class SimulatorEnv(EnvBase):
         }
 
     def _column(self, values: Array, dtype: torch.dtype) -> Tensor:
-        return torch.as_tensor(values).to(self.device, dtype).reshape(self.num_envs, 1)
+        return torch.as_tensor(values).to(self.device, dtype).reshape(self.num_envs, -1)
 
     def _flags(self, value: bool) -> Tensor:
         return torch.full((self.num_envs, 1), value, device=self.device)

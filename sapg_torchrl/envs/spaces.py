@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
 
 from sapg_torchrl import keys
 from sapg_torchrl.errors import UsageError, import_extra
@@ -26,23 +26,36 @@ def by_role(observation: Any) -> dict[str, Any]:
 
 
 def observation_spec(space: Any) -> Composite:
-    """Return one env's observation spec. A `Dict` space is nested under "observation"."""
+    """Return one env's observation spec. The parts of a space are nested under "observation"."""
     spaces = import_extra("gymnasium", "gymnasium").spaces
 
     def convert(space: Any) -> TensorSpec:
         if isinstance(space, spaces.Dict):
             return Composite({name: convert(part) for name, part in space.items()})
+        if isinstance(space, spaces.Tuple | spaces.MultiDiscrete):
+            return Composite({str(k): convert(space[k]) for k in range(len(space))})
         if isinstance(space, spaces.Box | spaces.MultiBinary):
             dtype = torch.uint8 if space.dtype == "uint8" else torch.float32
             return Unbounded(torch.Size(space.shape), dtype=dtype)
         if isinstance(space, spaces.Discrete) and space.start == 0:
             return Categorical(int(space.n))
         raise UsageError(
-            f"The observation space {space} is not supported. Use Box, MultiBinary, Discrete from "
-            "0 or a Dict of those; gymnasium.wrappers.FlattenObservation makes a Box of any space."
+            f"The observation space {space} is not supported. Use Box, MultiBinary, Discrete or "
+            "MultiDiscrete from 0, or a Dict or Tuple of those; "
+            "gymnasium.wrappers.FlattenObservation makes a Box of any space."
         )
 
     return Composite({keys.OBSERVATION: convert(space)})
+
+
+def named(batch: Any, spec: TensorSpec) -> Any:
+    """Return a batch of observations, with tuples and multi-discrete arrays split by name."""
+    if not isinstance(spec, Composite):
+        return batch
+    if not isinstance(batch, Mapping):
+        parts = batch if isinstance(batch, tuple) else batch.swapaxes(0, 1)
+        batch = {str(k): part for k, part in enumerate(parts)}
+    return {name: named(batch[name], part) for name, part in spec.items()}
 
 
 def action_spec(space: Any) -> TensorSpec:
@@ -53,7 +66,14 @@ def action_spec(space: Any) -> TensorSpec:
         return Bounded(low, high, torch.Size(space.shape), dtype=torch.float32)
     if isinstance(space, spaces.Discrete) and space.start == 0:
         return Categorical(int(space.n))
+    if isinstance(space, spaces.MultiBinary):
+        return MultiCategorical(torch.full(space.shape, 2))
+    if isinstance(space, spaces.MultiDiscrete) and not space.start.any():
+        return MultiCategorical(torch.tensor(space.nvec, dtype=torch.int64))
+    if isinstance(space, spaces.Tuple) and all(isinstance(x, spaces.Discrete) for x in space):
+        return MultiCategorical([action_spec(part).n for part in space])
     raise UsageError(
         f"The action space {space} is not supported. Wrap the env so that it takes a "
-        "floating-point Box, or a Discrete from 0."
+        "floating-point Box, a MultiBinary, or Discrete choices from 0: one, or several as a "
+        "MultiDiscrete or a Tuple."
     )

@@ -1,6 +1,8 @@
 """One actor-critic for all policies, and its layers."""
 
 from sapg_torchrl.modules.actor_critic import ActorCritic
+from sapg_torchrl.modules.network import Network
 from sapg_torchrl.modules.normalization import RunningNorm
+from sapg_torchrl.modules.population import Population
 
-__all__ = ["ActorCritic", "RunningNorm"]
+__all__ = ["ActorCritic", "Network", "Population", "RunningNorm"]

@@ -1,6 +1,6 @@
 """One actor-critic that holds every policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -15,10 +15,11 @@ from torchrl.envs import EnvBase, TensorDictPrimer
 from sapg_torchrl import keys
 from sapg_torchrl.errors import require
 from sapg_torchrl.modules.conditioning import Policies
-from sapg_torchrl.modules.encoder import ObservationEncoder
-from sapg_torchrl.modules.heads import ValueHead, make_action_head
+from sapg_torchrl.modules.heads import make_action_head
 from sapg_torchrl.modules.kernels import affine
+from sapg_torchrl.modules.network import Network
 from sapg_torchrl.modules.trunk import Trunk
+from sapg_torchrl.modules.values import TwoHotHead, ValueHead
 from sapg_torchrl.modules.views import PolicyView, ValueView
 from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.rows import valid_rows
@@ -35,35 +36,42 @@ class ActorCritic(TensorDictModuleBase):
     Args:
         specs: What the env observes and expects.
         num_policies: M. With 1 this is a plain PPO network.
-        mlp: The widths of the hidden layers.
-        rnn: "lstm", "gru" or None. It comes before the MLP.
-        rnn_units: The width of the RNN.
         vector_size: The width of each policy's learned vector.
         log_std: The initial log-std, relative to half the action's range. It is kept between -10
             and 3.
+        state_dependent_std: Let the network add to the log-std.
+        squash: Pass the Gaussian through a tanh, for SAC. `SAPGLoss` does not take it.
         separate_critic: Give the critic a trunk of its own. It always has one if
-            `specs.critic_observation` is set.
-        normalize_observation: Standardise observations by running statistics.
-        observation_clip: The bound on standardised observations.
+            `specs.critic_observation` or `critic` is set.
+        critic: The fields of `Network` in which the critic's trunk differs from the actor's.
         normalize_value: Let the critic predict standardised returns.
+        value_bins: Let it predict a distribution over this many returns instead, which it writes
+            to "value_logits" for the loss.
         precision: "fp32", or "bf16" for the trunk's products. Weights and heads stay fp32.
+        **network: Fields of `Network`, such as `mlp` and `rnn`.
+
+    Attributes:
+        keeps_memory: Whether recurrent state runs on from one episode into the next.
+        leader: The policy that is reported and played.
     """
+
+    leader: Tensor | int
 
     def __init__(
         self,
         specs: EnvSpecs,
         *,
         num_policies: int = 1,
-        mlp: Sequence[int] = (128, 128),
-        rnn: str | None = None,
-        rnn_units: int = 256,
         vector_size: int = 32,
         log_std: float = 0.0,
+        state_dependent_std: bool = False,
+        squash: bool = False,
         separate_critic: bool = False,
-        normalize_observation: bool = True,
-        observation_clip: float = 5.0,
+        critic: Mapping[str, Any] | None = None,
         normalize_value: bool = True,
+        value_bins: int | None = None,
         precision: str = "fp32",
+        **network: Any,
     ) -> None:
         super().__init__()
         require(num_policies >= 1, f"num_policies must be at least 1, not {num_policies}.")
@@ -71,33 +79,42 @@ class ActorCritic(TensorDictModuleBase):
         require(
             precision in ("fp32", "bf16"), f"precision must be fp32 or bf16, not {precision!r}."
         )
-        self.specs = specs
+        acting = Network(**network)
+        self.specs, self.keeps_memory = specs, acting.rnn_keep_memory
         self.num_policies, self.precision = num_policies, precision
         self._action_key, self._action_dtype = specs.action_key, specs.action.dtype
-
-        def trunk(spec: Composite, state_key: str) -> Trunk:
-            return Trunk(
-                ObservationEncoder(spec, normalize=normalize_observation, clip=observation_clip),
-                vector_size=vector_size,
-                mlp=mlp,
-                rnn=rnn,
-                rnn_units=rnn_units,
-                state_key=state_key,
-            )
+        self.leader = 0
+        self._masked = specs.action_mask is not None
 
         self.vectors = nn.Parameter(torch.randn(num_policies, vector_size))
-        self.trunk = trunk(specs.observation, "recurrent_state")
-        self.critic_trunk: Trunk | None = None
-        if specs.critic_observation is not None:
-            self.critic_trunk = trunk(specs.critic_observation, "critic_recurrent_state")
-        elif separate_critic:
-            self.critic_trunk = trunk(specs.observation, "critic_recurrent_state")
-        self.action_head = make_action_head(
-            self.trunk.size, specs.action, num_policies=num_policies, log_std=log_std
+        self.trunk = acting.build(
+            specs.observation, vector_size=vector_size, state_key="recurrent_state"
         )
-        self.value_head = ValueHead(self.trunk.size, normalize=normalize_value)
+        self.critic_trunk: Trunk | None = None
+        if specs.critic_observation is not None or separate_critic or critic:
+            own = specs.critic_observation
+            self.critic_trunk = acting.for_critic(critic or {}, own).build(
+                specs.observation if own is None else own,
+                vector_size=vector_size,
+                state_key="critic_recurrent_state",
+            )
+        self.action_head = make_action_head(
+            self.trunk.size,
+            specs.action,
+            num_policies=num_policies,
+            log_std=log_std,
+            state_dependent_std=state_dependent_std,
+            squash=squash,
+        )
+        width, size = self._trunks()[-1].size, specs.reward_size
+        self.value_head = (
+            ValueHead(width, normalize=normalize_value, size=size)
+            if value_bins is None
+            else TwoHotHead(width, bins=value_bins, size=size)
+        )
 
         observed = dict.fromkeys(key for part in self._trunks() for key in part.encoder.in_keys)
+        observed |= {keys.ACTION_MASK: None} if self._masked else {}
         states = [part.state_key for part in self._trunks() if part.state_key]
         self.in_keys = [*observed, keys.POLICY_ID, *states, *([keys.IS_INIT] if states else [])]
         self.out_keys = [
@@ -131,6 +148,8 @@ class ActorCritic(TensorDictModuleBase):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         distribution = self.get_dist_and_value(tensordict)
+        if isinstance(self.value_head, TwoHotHead):
+            del tensordict[keys.VALUE_LOGITS]
         if interaction_type() != InteractionType.RANDOM:
             action = distribution.mode
         elif distribution.has_rsample:
@@ -156,6 +175,10 @@ class ActorCritic(TensorDictModuleBase):
     def get_value_operator(self) -> TensorDictModuleBase:
         """Return a view that writes the value alone, for TorchRL's losses and value estimators."""
         return ValueView(self)
+
+    def member(self, policy_id: int) -> "ActorCritic":
+        """Return a model in which that policy can act on any rows. Only a `Population` cannot."""
+        return self
 
     def make_tensordict_primer(self) -> TensorDictPrimer:
         """Return the transform that carries recurrent state through TorchRL's own collectors."""
@@ -217,12 +240,16 @@ class ActorCritic(TensorDictModuleBase):
         if not with_value:
             output = heads(self.trunk, acting)
         elif self.critic_trunk is None:
-            output, value = heads(self.trunk, acting, valuing).tensor_split([-1], -1)
+            both = heads(self.trunk, acting, valuing)
+            output, value = both.tensor_split([acting.out_features], -1)
         else:
             output, value = heads(self.trunk, acting), heads(self.critic_trunk, valuing)
-        parameters = self.action_head(output, policy_id)
+        mask = [tensordict[keys.ACTION_MASK]] if self._masked else []
+        parameters = self.action_head(output, policy_id, *mask)
         for key, parameter in parameters.items():
             tensordict.set(key, parameter)
         if with_value:
             tensordict.set("state_value", self.value_head(value))
+            if isinstance(self.value_head, TwoHotHead):
+                tensordict.set(keys.VALUE_LOGITS, self.value_head.logits(value))
         return self.action_head.distribution(parameters)

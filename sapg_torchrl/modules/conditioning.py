@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from sapg_torchrl.modules.kernels import conditioned
+from sapg_torchrl.modules.kernels import conditioned, memberwise
 
 
 class Policies(NamedTuple):
@@ -31,5 +31,8 @@ class ConditionedLinear(nn.Module):
         self.vector = nn.Linear(vector_size, out_features, bias=False)
 
     def forward(self, x: Tensor, policies: Policies) -> Tensor:
+        if self.input.weight.ndim == 3:
+            biases = memberwise(policies.vectors, self.vector.weight, self.input.bias)
+            return memberwise(x, self.input.weight, biases)
         biases = nn.functional.linear(policies.vectors, self.vector.weight, self.input.bias)
         return conditioned(x, self.input.weight, biases, policies.ids)

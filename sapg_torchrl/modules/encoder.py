@@ -1,57 +1,119 @@
-"""Observations to one normalised feature vector."""
+"""Observations to one feature vector."""
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
-from torchrl.data import Composite
+from torchrl.data import Composite, TensorSpec
 
+from sapg_torchrl import keys
 from sapg_torchrl.errors import require
+from sapg_torchrl.modules.fronts import Convolutions, FrontFactory
 from sapg_torchrl.modules.normalization import RunningNorm
+from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.specs import is_index
 
 
+def is_image(spec: TensorSpec) -> bool:
+    """Return whether one env's observation is made of pixels."""
+    return spec.ndim >= 3 and spec.dtype == torch.uint8
+
+
 class ObservationEncoder(nn.Module):
-    """Flattens and joins the entries of `spec`; class indices become one-hot vectors.
+    """Normalises the entries of `spec`, and joins them or hands them to a front.
+
+    Class indices become one-hot vectors. Images are divided by 255, and not standardised.
 
     Args:
         spec: The entries to read, for one env.
         normalize: Standardise each feature by running statistics, then clip it.
         clip: The bound on standardised features.
+        raw_clip: A bound on the numbers as the env gives them.
+        front: Builds a network from `fronts`. Images get `Convolutions` by default.
+
+    Attributes:
+        size: The number of features in the entries that are not images.
+        out_size: The width of the output.
     """
 
-    def __init__(self, spec: Composite, *, normalize: bool, clip: float) -> None:
+    def __init__(
+        self,
+        spec: Composite,
+        *,
+        normalize: bool = True,
+        clip: float = 5.0,
+        raw_clip: float | None = None,
+        front: FrontFactory | None = None,
+    ) -> None:
         super().__init__()
         entries = dict(spec.items(True, True))
-        for key, entry in entries.items():
-            require(
-                entry.ndim < 3 or entry.dtype != torch.uint8,
-                f"The observation {key!r} is an image of shape {list(entry.shape)}, and images "
-                "are not supported. Choose a version of the env that observes its state.",
-            )
         self.in_keys = list(entries)
-        self._widths = [entry.shape.numel() for entry in entries.values()]
-        self._classes = [int(entry.n) if is_index(entry) else 0 for entry in entries.values()]
+        self.vector_keys = [key for key, entry in entries.items() if not is_image(entry)]
+        vectors = [entries[key] for key in self.vector_keys]
+        self._widths = [entry.shape.numel() for entry in vectors]
+        self._classes = [int(entry.n) if is_index(entry) else 0 for entry in vectors]
         self._sizes = [w * max(n, 1) for w, n in zip(self._widths, self._classes, strict=True)]
-        self.size = sum(self._sizes)
-        self.norm = RunningNorm(self.size) if normalize else None
-        self.clip = clip
+        self.size = self.out_size = sum(self._sizes)
+        self.norm = RunningNorm(self.size) if normalize and vectors else None
+        self.clip, self.raw_clip = clip, raw_clip
+
+        self._shapes = {
+            key: torch.Size([x.shape.numel() * int(x.n)] if is_index(x) else x.shape or [1])
+            for key, x in entries.items()
+        }
+        self._names = {key: keys.dotted(key) for key in entries}
+        if front is None and len(vectors) < len(entries):
+            front = Convolutions
+        self.front = None
+        if front is not None:
+            self.front = front({self._names[key]: shape for key, shape in self._shapes.items()})
+            self.out_size = self._measure_front(spec)
 
     def features(self, tensordict: TensorDictBase) -> Tensor:
-        """Return the raw features, `[..., size]`."""
+        """Return the features before they are standardised, `[..., size]`."""
         parts = []
-        for key, width, classes in zip(self.in_keys, self._widths, self._classes, strict=True):
+        for key, width, classes in zip(self.vector_keys, self._widths, self._classes, strict=True):
             part = tensordict[key].reshape(*tensordict.batch_size, width)
             if classes:
                 part = (part.unsqueeze(-1) == torch.arange(classes, device=part.device)).flatten(-2)
+            elif self.raw_clip is not None:
+                part = part.float().clamp(-self.raw_clip, self.raw_clip)
             parts.append(part.float())
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def split(self, features: Tensor) -> tuple[Tensor, ...]:
-        """Return each entry's share of the features."""
+        """Return the share of the features of each of `vector_keys`."""
         return features.split_with_sizes(self._sizes, -1)
 
     def forward(self, tensordict: TensorDictBase) -> Tensor:
+        if self.front is None:
+            return self._standardized(tensordict)
+        parts = self.split(self._standardized(tensordict)) if self.vector_keys else ()
+        vectors = dict(zip(self.vector_keys, parts, strict=True))
+        entries = {
+            self._names[key]: (vectors[key] if key in vectors else tensordict[key] / 255).reshape(
+                -1, *shape
+            )
+            for key, shape in self._shapes.items()
+        }
+        features = self.front(entries)
+        return features.reshape(*tensordict.batch_size, *features.shape[1:])
+
+    def update_statistics(self, batch: TensorDictBase, valid: Tensor, ranks: Ranks = ALONE) -> None:
+        """Move the normaliser towards the `valid` rows."""
+        if self.norm is not None:
+            self.norm.update(self.features(batch), valid, ranks)
+
+    def _standardized(self, tensordict: TensorDictBase) -> Tensor:
         features = self.features(tensordict)
         if self.norm is None:
             return features
         return self.norm(features).clamp(-self.clip, self.clip)
+
+    @torch.no_grad()
+    def _measure_front(self, spec: Composite) -> int:
+        shape = self(spec.zero((2,))).shape
+        require(
+            len(shape) == 2,
+            f"{type(self.front).__name__} must return [batch, features], not {list(shape)}.",
+        )
+        return shape[1]

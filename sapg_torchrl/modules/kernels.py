@@ -22,13 +22,21 @@ def affine(x: Tensor, *layers: Any) -> Tensor:
     """Return the joined outputs of `nn.Linear` layers, from one product."""
     weight, bias = layers[0].weight, layers[0].bias
     if len(layers) > 1:
-        weight = torch.cat([layer.weight for layer in layers])
-        bias = torch.cat([layer.bias for layer in layers])
+        weight = torch.cat([layer.weight for layer in layers], -2)
+        bias = torch.cat([layer.bias for layer in layers], -1)
+    if weight.ndim == 3:
+        return memberwise(x, weight, bias)
     if not _compiling():
         return nn.functional.linear(x, weight, bias)
     device = x.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
     return _Affine.apply(x.to(dtype), weight.to(dtype), bias.to(dtype))
+
+
+def memberwise(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Apply a population's layers `[M, out, in]`, each to its equal share of the rows, in order."""
+    shares = x.reshape(len(weight), -1, x.shape[-1])
+    return (shares @ weight.mT + bias.unsqueeze(1)).reshape(*x.shape[:-1], -1)
 
 
 def elu(x: Tensor) -> Tensor:

@@ -1,12 +1,13 @@
 """Recurrent layers that restart in mid-sequence and keep static shapes."""
 
 import abc
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from sapg_torchrl.modules.conditioning import ConditionedLinear, Policies
-from sapg_torchrl.modules.kernels import RepeatedProduct
+from sapg_torchrl.modules.kernels import RepeatedProduct, affine
 
 
 class Recurrent(nn.Module, abc.ABC):
@@ -48,16 +49,22 @@ class Recurrent(nn.Module, abc.ABC):
         state = list(first_state.chunk(self.states, -1))
         history = []
         driven = self.from_input(x, policies)
-        product = RepeatedProduct(
-            self.from_state.weight.to(driven.dtype), x.shape[:-2], x.shape[-2]
-        )
+        recall = self._recall(driven.dtype, x.shape[:-2], x.shape[-2])
         for step, share in enumerate(driven.unbind(-2)):
             state = [torch.where(restart[..., step, :], 0.0, part) for part in state]
-            recalled = product(state[0].to(driven.dtype), step) + self.from_state.bias
-            state = self.cell(share, recalled, state)
+            state = self.cell(share, recall(state[0], step), state)
             history.append(state)
         parts = [torch.stack(part, -2) for part in zip(*history, strict=True)]
         return parts[0], torch.cat(parts, -1)
+
+    def _recall(
+        self, dtype: torch.dtype, batch: torch.Size, steps: int
+    ) -> Callable[[Tensor, int], Tensor]:
+        """Return the function from a step's output and number to the state's gate shares."""
+        if self.from_state.weight.ndim == 3:
+            return lambda output, step: affine(output, self.from_state)
+        product = RepeatedProduct(self.from_state.weight.to(dtype), batch, steps)
+        return lambda output, step: product(output.to(dtype), step) + self.from_state.bias
 
 
 class LSTM(Recurrent):

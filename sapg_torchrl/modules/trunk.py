@@ -1,6 +1,5 @@
 """The body of the network, from observations to the features that the heads read."""
 
-import itertools
 from collections.abc import Sequence
 
 import torch
@@ -12,18 +11,24 @@ from sapg_torchrl import keys
 from sapg_torchrl.errors import require
 from sapg_torchrl.modules.conditioning import ConditionedLinear, Policies
 from sapg_torchrl.modules.encoder import ObservationEncoder
-from sapg_torchrl.modules.kernels import affine, elu
+from sapg_torchrl.modules.kernels import affine
+from sapg_torchrl.modules.layers import LayerNorm, make_activation
 from sapg_torchrl.modules.recurrent import RECURRENT_LAYERS, Recurrent
 from sapg_torchrl.ranks import Ranks
 
 
 class Trunk(nn.Module):
-    """An encoder, an optional RNN with layer norm, then an ELU MLP.
+    """An encoder, then an MLP with an optional RNN before or after it. `Network` has the options.
 
-    The policy vector joins the input of the first layer. The RNN reads its state from
-    `state_key` and writes the new one to `("next", state_key)`. In TorchRL's recurrent mode,
-    data `[B, T]` are sequences that start from the state stored at their first step. Data with
-    one batch dimension are always independent steps.
+    The policy vector joins the input of the first layer, and of each recurrent one. The RNN reads
+    its state from `state_key` and writes the new one to `("next", state_key)`. In TorchRL's
+    recurrent mode, data `[B, T]` are sequences that start from the state stored at their first
+    step. Data with one batch dimension are always independent steps.
+
+    Attributes:
+        first: The layer that reads the encoder.
+        layers: The MLP's other layers.
+        rnns: The other recurrent layers.
     """
 
     def __init__(
@@ -35,35 +40,63 @@ class Trunk(nn.Module):
         rnn: str | None,
         rnn_units: int,
         state_key: str,
+        activation: str = "elu",
+        d2rl: bool = False,
+        layer_norm: bool = False,
+        rnn_layers: int = 1,
+        rnn_before_mlp: bool = True,
+        rnn_layer_norm: bool = True,
+        rnn_concat_input: bool = False,
+        rnn_concat_output: bool = False,
+        rnn_keep_memory: bool = False,
     ) -> None:
         super().__init__()
         require(
             rnn is None or rnn in RECURRENT_LAYERS,
             f"rnn must be one of {list(RECURRENT_LAYERS)} or None, not {rnn!r}.",
         )
-        widths = [rnn_units, *mlp] if rnn else list(mlp)
+        widths = [rnn_units] * rnn_layers + list(mlp) if rnn else list(mlp)
         require(
-            len(widths) > 0 and min(widths) >= 1,
+            len(widths) > 0 and min(*widths, rnn_layers) >= 1,
             f"The network needs at least one layer, each of at least 1 unit, not {widths}.",
         )
-        self.encoder = encoder
+        self.encoder, self.activation = encoder, make_activation(activation)
         self.state_key = state_key if rnn else None
-        self.size = widths[-1]
-        first = RECURRENT_LAYERS[rnn] if rnn else ConditionedLinear
-        self.first = first(encoder.size, vector_size, widths[0])
-        self.state_size = RECURRENT_LAYERS[rnn].states * rnn_units if rnn else 0
-        self.norm = nn.LayerNorm(rnn_units) if rnn else None
-        self.layers = nn.ModuleList(itertools.starmap(nn.Linear, itertools.pairwise(widths)))
+        self.state_size = RECURRENT_LAYERS[rnn].states * rnn_units * rnn_layers if rnn else 0
+        self.d2rl, self.keeps_memory = d2rl, rnn_keep_memory
+        self._rnn_first = bool(rnn) and (rnn_before_mlp or not mlp)
+        self._concat_input, self._concat_output = rnn_concat_input, rnn_concat_output
+
+        def recurrent(size: int) -> list[nn.Module]:
+            sizes = [size] + [rnn_units] * (rnn_layers - 1)
+            return [RECURRENT_LAYERS[rnn](n, vector_size, rnn_units) for n in sizes] if rnn else []
+
+        observed = encoder.out_size
+        after_rnn = rnn_units + observed * rnn_concat_output
+        into_mlp = after_rnn if self._rnn_first else observed
+        inputs = [into_mlp, *[width + into_mlp * d2rl for width in mlp]]
+        sizes = list(zip(inputs, mlp, strict=False))
+        if self._rnn_first:
+            self.first, *rnns = recurrent(observed)
+            self.size = mlp[-1] if mlp else after_rnn
+        else:
+            self.first = ConditionedLinear(observed, vector_size, sizes.pop(0)[1])
+            rnns = recurrent(mlp[-1] + observed * rnn_concat_input)
+            self.size = after_rnn if rnn else mlp[-1]
+        self.norm = LayerNorm(rnn_units) if rnn and rnn_layer_norm else None
+        self.layers = nn.ModuleList(nn.Linear(*size) for size in sizes)
+        self.layer_norms = nn.ModuleList(LayerNorm(width) for width in mlp if layer_norm)
+        self.rnns = nn.ModuleList(rnns)
 
     def forward(self, tensordict: TensorDictBase, policies: Policies) -> Tensor:
-        x = self.encoder(tensordict)
-        if self.norm is None:
-            x = elu(self.first(x, policies))
-        else:
-            x = self.norm(self._recur(tensordict, x, policies))
-        for layer in self.layers:
-            x = elu(affine(x, layer))
-        return x
+        observed = self.encoder(tensordict)
+        if self._rnn_first:
+            return self._mlp(self._recur(tensordict, observed, observed, policies), policies)
+        x = self._mlp(observed, policies)
+        if self.state_key is None:
+            return x
+        x = torch.cat([x, observed], -1) if self._concat_input else x
+        return self._recur(tensordict, x, observed, policies)
 
     @torch.no_grad()
     def update_statistics(self, batch: TensorDictBase, valid: Tensor, ranks: Ranks) -> None:
@@ -72,26 +105,42 @@ class Trunk(nn.Module):
         Such a feature is standardised to 0, so its weights stay untrained, and on the day that
         it moves it jumps to the clip. With zero weights that changes nothing until they learn.
         """
-        norm = self.encoder.norm
-        if norm is not None:
-            norm.update(self.encoder.features(batch), valid, ranks)
+        self.encoder.update_statistics(batch, valid, ranks)
+        if self.encoder.norm is not None and self.encoder.front is None:
             reader = self.first.from_input if isinstance(self.first, Recurrent) else self.first
-            reader.input.weight.masked_fill_(norm.dormant, 0.0)
+            reader.get_parameter("input.weight").masked_fill_(self.encoder.norm.dormant, 0.0)
 
-    def _recur(self, tensordict: TensorDictBase, x: Tensor, policies: Policies) -> Tensor:
+    def _mlp(self, given: Tensor, policies: Policies) -> Tensor:
+        x = given
+        for depth, layer in enumerate([*([] if self._rnn_first else [self.first]), *self.layers]):
+            if self.d2rl and depth > 0:
+                x = torch.cat([x, given], -1)
+            x = layer(x, policies) if isinstance(layer, ConditionedLinear) else affine(x, layer)
+            x = self.activation(self.layer_norms[depth](x) if self.layer_norms else x)
+        return x
+
+    def _recur(
+        self, tensordict: TensorDictBase, x: Tensor, observed: Tensor, policies: Policies
+    ) -> Tensor:
         batch = tensordict.batch_size
         state = tensordict.get(self.state_key, None)
         if state is None:
-            state = x.new_zeros(*batch, self.state_size)
+            state = observed.new_zeros(*batch, self.state_size)
         restart = tensordict.get(keys.IS_INIT, None)
-        if restart is None:
+        if restart is None or self.keeps_memory:
             restart = x.new_zeros(*batch, 1, dtype=torch.bool)
 
-        if recurrent_mode() and len(batch) > 1:
-            x, state = self.first(x, policies, state[..., 0, :], restart)
-        else:
+        stepwise = not (recurrent_mode() and len(batch) > 1)
+        if stepwise:
             policies = Policies(policies.ids.unsqueeze(-1), policies.vectors)
-            x, state = self.first(x.unsqueeze(-2), policies, state, restart.unsqueeze(-2))
+            x, state, restart = x.unsqueeze(-2), state.unsqueeze(-2), restart.unsqueeze(-2)
+        layers, states = [*([self.first] if self._rnn_first else []), *self.rnns], []
+        for layer, own in zip(layers, state[..., 0, :].chunk(len(layers), -1), strict=True):
+            x, history = layer(x, policies, own, restart)
+            states.append(history)
+        state = states[0] if len(states) == 1 else torch.cat(states, -1)
+        if stepwise:
             x, state = x.squeeze(-2), state.squeeze(-2)
         tensordict.set(("next", self.state_key), state)
-        return x
+        x = x if self.norm is None else self.norm(x)
+        return torch.cat([x, observed], -1) if self._concat_output else x

@@ -13,7 +13,7 @@ class PolicyView(TensorDictModuleBase):
         super().__init__()
         self.model = model
         self.num_policies, self.spec, self.specs = model.num_policies, model.spec, model.specs
-        self.in_keys = model.in_keys
+        self.in_keys, self.keeps_memory = model.in_keys, model.keeps_memory
         self.out_keys = [key for key in model.out_keys if key != "state_value"]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:

@@ -12,6 +12,7 @@ from sapg_torchrl.blocks import Blocks, membership
 from sapg_torchrl.errors import require
 from sapg_torchrl.objectives import targets
 from sapg_torchrl.objectives.aggregation import Aggregation
+from sapg_torchrl.objectives.coupling import Coupling
 from sapg_torchrl.objectives.forms import Form
 from sapg_torchrl.objectives.replay import Replay
 from sapg_torchrl.rows import valid_rows
@@ -26,9 +27,9 @@ class LossKeys:
         sample_log_prob: Its log-probability under the policy that collected the row.
         learner_log_prob: The same under the policy that learns from the row, before the update.
         borrowed: bool, with the batch's shape: the two are different policies.
-        advantage: The learner's advantage, `[..., 1]`.
-        value_target: The critic's target, `[..., 1]`.
-        value: The learner's value, `[..., 1]`.
+        advantage: The learner's advantage, `[..., 1]`, summed over the K rewards of a step.
+        value_target: The critic's target, `[..., K]`.
+        value: The learner's value, `[..., K]`.
         reward: Under "next".
         done: Under "next".
         terminated: Under "next".
@@ -62,6 +63,8 @@ class BatchMaker:
     bootstrap_timeouts: bool
     normalize_advantage: bool
     sequence_length: int | None
+    bootstrap_clip: targets.BootstrapRule | None = None
+    coupling: Coupling | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("gamma", self.gamma), ("lmbda", self.lmbda)):
@@ -72,7 +75,7 @@ class BatchMaker:
     def __call__(
         self, rollout: TensorDictBase, replay: Replay, names: LossKeys, keep: list[NestedKey]
     ) -> TensorDictBase:
-        """Return the entries `keep` of the own samples, followed by the borrowed ones."""
+        """Return the entries `keep` of the own samples, then of the borrowed and coupled ones."""
         num_envs, horizon = rollout.batch_size
         length = (self.sequence_length or horizon) if replay.state_keys else 1
         require(
@@ -80,13 +83,17 @@ class BatchMaker:
             f"sequence_length={length} must divide the rollout's {horizon} steps.",
         )
         own = self._own(rollout, replay, names).reshape(-1, length)
-        samples, learner = self.aggregation.draw(
-            Blocks(num_envs, self.num_policies), horizon // length, own[keys.POLICY_ID].device
-        )
+        layout = Blocks(num_envs, self.num_policies), horizon // length, own[keys.MASK].device
+        draws = [self.aggregation.draw(*layout)]
+        draws += [] if self.coupling is None else [self.coupling.draw(*layout)]
+        samples, learner = (torch.cat(part) for part in zip(*draws, strict=True))
         parts = [own]
         if len(samples) > 0:
             parts.append(self._borrowed(own[samples], learner, replay, names))
         batch = torch.cat([part.select(*keep, strict=False) for part in parts])
+        if self.coupling is not None:
+            batch[keys.COUPLED] = torch.zeros_like(batch[keys.MASK])
+            batch[keys.COUPLED][len(own) + len(draws[0][0]) :].fill_(True)
         if self.normalize_advantage:
             groups = self._groups(batch, names)
             batch[names.advantage] = targets.standardize(batch[names.advantage], groups)
@@ -100,7 +107,13 @@ class BatchMaker:
         data[names.borrowed] = torch.zeros_like(data[keys.POLICY_ID], dtype=torch.bool)
         if data.get(names.advantage, None) is None:
             steps = self._transitions(data, replay, names)
-            data[names.advantage], target = targets.gae(steps, self.gamma, self.lmbda)
+            if (bonus := data.get(("next", keys.BONUS), None)) is not None:
+                steps = steps._replace(reward=steps.reward + bonus / steps.reward.shape[-1])
+            advantage, target = targets.gae(steps, self.gamma, self.lmbda)
+            data[names.advantage] = advantage.sum(-1, keepdim=True)
+            if self.bootstrap_clip is not None:
+                steps = self.bootstrap_clip(steps)
+                target = targets.gae(steps, self.gamma, self.lmbda)[1]
             if self.form.critic_steps is not None:
                 target = targets.n_step_return(steps, self.gamma, self.form.critic_steps)
             data[names.value_target] = target
@@ -121,7 +134,7 @@ class BatchMaker:
         data[names.learner_log_prob] = log_prob.reshape(data[names.sample_log_prob].shape)
         data[names.borrowed] = ~data[names.borrowed]
         data[names.value_target] = targets.one_step_return(steps, self.gamma)
-        data[names.advantage] = data[names.value_target] - steps.value
+        data[names.advantage] = (data[names.value_target] - steps.value).sum(-1, keepdim=True)
         return data
 
     def _transitions(

@@ -23,6 +23,7 @@ class Replay:
         in_keys: What the networks read.
         out_keys: What they write. An entry `("next", key)` is recurrent state.
         value_key: Where they write the value.
+        keeps_memory: Recurrent state is not zeroed when an episode starts.
     """
 
     def __init__(
@@ -31,7 +32,10 @@ class Replay:
         in_keys: Sequence[NestedKey],
         out_keys: Sequence[NestedKey],
         value_key: NestedKey,
+        *,
+        keeps_memory: bool = False,
     ) -> None:
+        self._keeps_memory = keeps_memory
         self._networks = networks
         self._in_keys = in_keys
         self._value_key = value_key
@@ -48,13 +52,15 @@ class Replay:
             for step in data.unbind(1):
                 step = step.copy()
                 for key in self.state_keys if steps else ():
-                    step[key] = where_rows(step[keys.IS_INIT], 0.0, steps[-1]["next", key])
+                    step[key] = steps[-1]["next", key]
+                    if not self._keeps_memory:
+                        step[key] = where_rows(step[keys.IS_INIT], 0.0, step[key])
                 log_probs.append(self._networks(step).log_prob(step[action_key]))
-                steps.append(step)
+                steps.append(step.exclude(keys.VALUE_LOGITS))
         return torch.stack(steps, 1), torch.stack(log_probs, 1)
 
     def next_values(self, data: TensorDictBase, *, at_episode_ends: bool) -> Tensor:
-        """Return V(s'), `[B, T, 1]`, for steps that hold their value and next recurrent state.
+        """Return V(s'), `[B, T, K]`, for steps that hold their value and next recurrent state.
 
         Within an episode it is the next step's value. Final observations need a pass of their
         own, over every step since shapes are static; without `at_episode_ends` that is skipped
@@ -67,8 +73,9 @@ class Replay:
         if not at_episode_ends:
             last = self._values(successors[:, -1]).unsqueeze(1)
             return torch.cat([data[self._value_key][:, 1:], last], 1)
-        chunks = successors.reshape(-1).split(max(len(data), _SMALLEST_CHUNK))
-        return torch.cat([self._values(chunk) for chunk in chunks]).reshape(*data.batch_size, 1)
+        # Cut along time, which keeps the rows in the order of their blocks.
+        chunks = successors.split(-(-_SMALLEST_CHUNK // len(data)), 1)
+        return torch.cat([self._values(x.reshape(-1)).unflatten(0, x.shape) for x in chunks], 1)
 
     def _values(self, steps: TensorDictBase) -> Tensor:
         with set_recurrent_mode(False):

@@ -1,7 +1,7 @@
 """The SAPG loss."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key
@@ -15,12 +15,16 @@ from sapg_torchrl import keys
 from sapg_torchrl.actions import ActionBounds
 from sapg_torchrl.blocks import Blocks, membership
 from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.modules.heads import SquashedHead
 from sapg_torchrl.modules.kernels import by_policy
+from sapg_torchrl.modules.values import two_hot_error
 from sapg_torchrl.objectives import terms
 from sapg_torchrl.objectives.aggregation import Aggregation, LeaderFollower
 from sapg_torchrl.objectives.batch import BatchMaker, LossKeys
+from sapg_torchrl.objectives.coupling import Coupling
 from sapg_torchrl.objectives.forms import FORMS, Form
 from sapg_torchrl.objectives.replay import Replay
+from sapg_torchrl.objectives.targets import BootstrapRule
 from sapg_torchrl.rows import valid_rows, where_rows
 from sapg_torchrl.specs import EnvSpecs
 
@@ -59,11 +63,15 @@ class SAPGLoss(LossModule):
         normalize_advantage: Standardise advantages in `prepare`, before mu multiplies them.
         sequence_length: The steps in a recurrent policy's sample. By default the whole rollout.
         reduction: "mean", "sum" or "none".
+        surrogate: "clipped", "smooth" or "unclipped".
+        regularization_coeff: The weight of the Gaussian means' squares, added to "loss_bounds".
+        bootstrap_clip: A `BootstrapClip`, or `dynamic_bootstrap_clip`.
+        coupling: CPO's term, which adds rows to the batch and "loss_coupling" to the outputs.
     """
 
     _AcceptedKeys = default_keys = LossKeys
     _schedulable_buffers = frozenset({*_COEFFICIENTS, "entropy_coeff"})
-    out_keys = (*[f"loss_{name}" for name in _LOSSES], *_METRICS)
+    out_keys: tuple[str, ...] = (*[f"loss_{name}" for name in _LOSSES], *_METRICS)
 
     def __init__(
         self,
@@ -88,6 +96,10 @@ class SAPGLoss(LossModule):
         normalize_advantage: bool = True,
         sequence_length: int | None = None,
         reduction: str = "mean",
+        surrogate: str = "clipped",
+        regularization_coeff: float = 0.0,
+        bootstrap_clip: BootstrapRule | None = None,
+        coupling: Coupling | None = None,
     ) -> None:
         super().__init__()
         require(
@@ -96,6 +108,11 @@ class SAPGLoss(LossModule):
         )
         require(isinstance(form, Form) or form in FORMS, f"form must be one of {list(FORMS)}.")
         require(reduction in ("mean", "sum", "none"), "reduction must be mean, sum or none.")
+        require(surrogate in terms.SURROGATES, f"surrogate must be in {list(terms.SURROGATES)}.")
+        require(
+            not any(isinstance(part, SquashedHead) for part in actor_network.modules()),
+            "A squashed policy is for SAC alone. Drop model.squash, or use algo=sac.",
+        )
         for name, limit in (("max_weight", max_weight), ("clip_value", clip_value)):
             require(limit is None or limit > 0, f"{name} must be positive or None, not {limit}.")
         self.actor_network, self.critic_network = actor_network, critic_network
@@ -106,6 +123,10 @@ class SAPGLoss(LossModule):
         )
         self.num_policies = num_policies or getattr(actor_network, "num_policies", 1)
         self.max_weight, self.clip_value, self.reduction = max_weight, clip_value, reduction
+        self.surrogate, self.coupling = terms.SURROGATES[surrogate], coupling
+        self.regularization_coeff = regularization_coeff
+        if coupling is not None:
+            self.out_keys = ("loss_coupling", *self.out_keys)
         self.batch_maker = BatchMaker(
             num_policies=self.num_policies,
             aggregation=aggregation or LeaderFollower(whole_blocks=self.form.whole_blocks),
@@ -116,6 +137,8 @@ class SAPGLoss(LossModule):
             bootstrap_timeouts=bootstrap_timeouts,
             normalize_advantage=normalize_advantage,
             sequence_length=sequence_length,
+            bootstrap_clip=bootstrap_clip,
+            coupling=coupling,
         )
 
         device = next((parameter.device for parameter in self.parameters()), None)
@@ -150,6 +173,7 @@ class SAPGLoss(LossModule):
             *[key for key in ("loc", "scale", "logits") if key in self.actor_network.out_keys],
             *(names.action, names.sample_log_prob, names.learner_log_prob, names.borrowed),
             *(names.advantage, names.value_target, names.value, keys.POLICY_ID, keys.MASK),
+            *([] if self.coupling is None else [keys.COUPLED]),
         ]
         return list(dict.fromkeys(map(unravel_key, entries)))
 
@@ -172,50 +196,53 @@ class SAPGLoss(LossModule):
         rollout[keys.MASK] = self._valid(rollout)
         rollout[keys.POLICY_ID] = self._policy_id(rollout)
         self._check_blocks(rollout[keys.POLICY_ID])
-        replay = Replay(
+        return self.batch_maker(rollout, self.replay(), self.tensor_keys, self.in_keys)
+
+    def replay(self) -> Replay:
+        """Return what evaluates stored steps under the present networks."""
+        return Replay(
             self._run_networks,
             self._network_keys("in_keys"),
             self._network_keys("out_keys"),
             self.tensor_keys.value,
+            keeps_memory=getattr(self.actor_network, "keeps_memory", False),
         )
-        return self.batch_maker(rollout, replay, self.tensor_keys, self.in_keys)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         names, shape = self.tensor_keys, tensordict.batch_size
-        valid = self._valid(tensordict)
-        borrowed = self._borrowed(tensordict)
-        own = valid & ~borrowed
+        valid, policy_id = self._valid(tensordict), self._policy_id(tensordict)
+        borrowed, coupled = self._borrowed(tensordict), self._flagged(tensordict, keys.COUPLED)
+        own = valid & ~borrowed & ~coupled
 
         def read(key: NestedKey) -> Tensor:
             entry = tensordict.get(key, None)
             if entry is None:
                 raise KeyError(f"SAPGLoss needs the entry {key!r}. Pass the rollout to prepare().")
-            return where_rows(~valid.unsqueeze(-1), 0, entry)
+            return where_rows(~valid.unsqueeze(-1), entry.new_zeros(()), entry)
 
         def per_row(x: Tensor) -> Tensor:
             return x.reshape(*shape, -1).sum(-1)
+
+        def coeff(values: Tensor) -> Tensor:
+            return values if values.ndim == 0 else by_policy(values[:, None], policy_id)[..., 0]
 
         fresh = tensordict.copy()
         distribution = self._run_networks(fresh)
         log_prob = distribution.log_prob(read(names.action)).reshape(shape)
         log_ratio = torch.where(valid, log_prob - read(names.sample_log_prob).reshape(shape), 0.0)
-        log_mu = self._log_mu(tensordict, borrowed)
+        log_mu, advantage = self._log_mu(tensordict, borrowed), read(names.advantage).reshape(shape)
         centre = log_mu if self.form.clip_around_mu else torch.zeros_like(log_mu)
-        surrogate, clipped = terms.clipped_surrogate(
-            log_ratio - centre, read(names.advantage).reshape(shape), self.clip_epsilon
-        )
+        surrogate, clipped = self.surrogate(log_ratio - centre, advantage, coeff(self.clip_epsilon))
         surrogate = surrogate * centre.clamp_max(math.log(self.max_weight or 1e9)).exp()
+        error = coeff(self.critic_coeff) * per_row(self._critic_error(fresh, read))
 
-        valuer = self.actor_network if self.critic_network is None else self.critic_network
-        scale = getattr(valuer, "value_scale", 1.0)
-        value, target = fresh[names.value] / scale, read(names.value_target) / scale
-        old_value = value if self.clip_value is None else read(names.value) / scale
-        error = terms.critic_error(value, target, old_value, self.clip_value).reshape(shape)
-
-        policy_id = self._policy_id(tensordict)
         entropy = _entropy(distribution).reshape(shape)
-        loc = fresh.get("loc", None)
-        outside = 0 * entropy if loc is None else per_row(terms.bounds_penalty(loc, self.bounds))
+        restraint = 0 * entropy
+        if (loc := fresh.get("loc", None)) is not None:
+            restraint = coeff(self.bounds_coeff) * per_row(terms.bounds_penalty(loc, self.bounds))
+            if self.regularization_coeff:
+                squares = per_row(terms.regularization(loc, self.bounds))
+                restraint = restraint + self.regularization_coeff * squares
 
         own_share, borrowed_share = (self._shares(x, valid, policy_id) for x in (own, borrowed))
         shared = own_share + borrowed_share if self.form.pooled else own_share
@@ -223,13 +250,14 @@ class SAPGLoss(LossModule):
         losses = {
             "loss_objective": own_share * surrogate,
             "loss_borrowed": borrowed_share * surrogate,
-            "loss_critic": own_share * self.critic_coeff * error,
-            "loss_critic_borrowed": borrowed_share * self.critic_coeff * error,
-            "loss_entropy": -shared
-            * by_policy(self.entropy_coeff[:, None], policy_id)[..., 0]
-            * entropy,
-            "loss_bounds": shared * self.bounds_coeff * outside,
+            "loss_critic": own_share * error,
+            "loss_critic_borrowed": borrowed_share * error,
+            "loss_entropy": -shared * coeff(self.entropy_coeff) * entropy,
+            "loss_bounds": shared * restraint,
         }
+        if self.coupling is not None:
+            imitation = self.coupling.loss(log_prob, advantage)
+            losses["loss_coupling"] = self._shares(coupled, valid, policy_id) * imitation
         if self.reduction != "none":
             losses = {name: rows.sum() for name, rows in losses.items()}
 
@@ -237,7 +265,7 @@ class SAPGLoss(LossModule):
             kl = per_row(_divergence(tensordict, fresh, log_ratio - log_mu, log_mu))
             metrics = {
                 "entropy": _mean(entropy, own),
-                "kl": _mean(kl, valid if self.form.pooled else own),
+                **self._divergences(kl, own | borrowed if self.form.pooled else own, policy_id),
                 "kl_approx": _mean(-log_ratio, own),
                 "clip_fraction": _mean(clipped, own),
                 "clip_fraction_borrowed": _mean(clipped, borrowed),
@@ -250,6 +278,19 @@ class SAPGLoss(LossModule):
         borrowed = self._borrowed(batch)
         share = terms.effective_sample_size(self._log_mu(batch, borrowed), borrowed)
         return torch.where(borrowed.any(), share, torch.nan)
+
+    def _critic_error(self, fresh: TensorDictBase, read: Callable[[NestedKey], Tensor]) -> Tensor:
+        names = self.tensor_keys
+        if (logits := fresh.get(keys.VALUE_LOGITS, None)) is not None:
+            return two_hot_error(logits, read(names.value_target))
+        valuer = self.actor_network if self.critic_network is None else self.critic_network
+        scale = getattr(valuer, "value_scale", 1.0)
+        value, target = fresh[names.value] / scale, read(names.value_target) / scale
+        old_value = value if self.clip_value is None else read(names.value) / scale
+        return terms.critic_error(value, target, old_value, self.clip_value)
+
+    def _divergences(self, kl: Tensor, counted: Tensor, policy_id: Tensor) -> dict[str, Tensor]:
+        return {"kl": _mean(kl, counted)}
 
     def _run_networks(self, tensordict: TensorDictBase) -> Distribution:
         if self.critic_network is None:
@@ -266,8 +307,12 @@ class SAPGLoss(LossModule):
         return valid_rows(tensordict, (*self._loss_mask_keys(), ("next", self.tensor_keys.valid)))
 
     def _borrowed(self, tensordict: TensorDictBase) -> Tensor:
-        valid, borrowed = self._valid(tensordict), tensordict.get(self.tensor_keys.borrowed, None)
-        return torch.zeros_like(valid) if borrowed is None else valid & borrowed.view_as(valid)
+        borrowed = self._flagged(tensordict, self.tensor_keys.borrowed)
+        return borrowed & ~self._flagged(tensordict, keys.COUPLED)
+
+    def _flagged(self, tensordict: TensorDictBase, key: NestedKey) -> Tensor:
+        valid, flags = self._valid(tensordict), tensordict.get(key, None)
+        return torch.zeros_like(valid) if flags is None else valid & flags.view_as(valid)
 
     def _policy_id(self, tensordict: TensorDictBase) -> Tensor:
         policy_id = tensordict.get(keys.POLICY_ID, None)

@@ -1,10 +1,14 @@
-"""Advantages and critic targets. All tensors are `[..., T, 1]`."""
+"""Advantages and critic targets. All tensors are `[..., T, K]`, for K rewards a step."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torchrl.objectives.value.functional import generalized_advantage_estimate, td0_return_estimate
+
+from sapg_torchrl.errors import require
 
 
 class Transitions(NamedTuple):
@@ -41,9 +45,37 @@ class Transitions(NamedTuple):
             reward=torch.where(valid, reward, 0.0),
             value=torch.where(valid, value, 0.0),
             next_value=torch.where(valid & ~terminated, next_value, 0.0),
-            terminated=terminated,
-            cut=done | terminated | ~(valid & followed),
+            terminated=terminated.expand_as(value),
+            cut=(done | terminated | ~(valid & followed)).expand_as(value),
         )
+
+
+BootstrapRule = Callable[[Transitions], Transitions]
+"""Changes the transitions from which the critic's targets on own rows are computed."""
+
+
+@dataclass(frozen=True)
+class BootstrapClip:
+    """Bounds the value that stands in for the rest of an episode, where a sum of rewards is cut."""
+
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        require(self.low <= self.high, f"A bootstrap clip's low exceeds its high: {self}.")
+
+    def __call__(self, steps: Transitions) -> Transitions:
+        return _with_tails(steps, steps.next_value.clamp(self.low, self.high))
+
+
+def dynamic_bootstrap_clip(steps: Transitions) -> Transitions:
+    """Do what `BootstrapClip` does, between each env's least and greatest reward in the rollout."""
+    return _with_tails(steps, steps.next_value.clamp(*steps.reward.aminmax(dim=-2, keepdim=True)))
+
+
+def _with_tails(steps: Transitions, tails: Tensor) -> Transitions:
+    bootstrapped = steps.cut & ~steps.terminated
+    return steps._replace(next_value=torch.where(bootstrapped, tails, steps.next_value))
 
 
 def one_step_return(steps: Transitions, gamma: float) -> Tensor:

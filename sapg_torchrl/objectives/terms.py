@@ -21,6 +21,30 @@ def clipped_surrogate(
     return -torch.minimum(ratio * advantage, clipped * advantage), clipped != ratio
 
 
+def smooth_surrogate(
+    log_ratio: Tensor, advantage: Tensor, epsilon: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Do what `clipped_surrogate` does, with a tanh of slope 1 at r = 1 in place of the clip."""
+    ratio = log_ratio.clamp_max(20.0).exp()
+    clipped = 1 + epsilon * ((ratio - 1) / epsilon).tanh()
+    return -torch.minimum(ratio * advantage, clipped * advantage), (ratio - 1).abs() > epsilon
+
+
+def unclipped_surrogate(
+    log_ratio: Tensor, advantage: Tensor, epsilon: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return -r A, whose gradient at r = 1 is A2C's, and where PPO would have clipped."""
+    ratio = log_ratio.clamp_max(20.0).exp()
+    return -ratio * advantage, (ratio - 1).abs() > epsilon
+
+
+SURROGATES = {
+    "clipped": clipped_surrogate,
+    "smooth": smooth_surrogate,
+    "unclipped": unclipped_surrogate,
+}
+
+
 def critic_error(value: Tensor, target: Tensor, old_value: Tensor, clip: float | None) -> Tensor:
     """Return (V - y)^2, or with `clip` the larger of that and the same for a V kept near V_old."""
     error = (value - target).square()
@@ -34,6 +58,11 @@ def bounds_penalty(loc: Tensor, bounds: ActionBounds) -> Tensor:
     """Return, for each action dimension, the squared distance of the mean beyond `SOFT_BOUND`."""
     beyond = (loc - loc.clamp(bounds.low, bounds.high)).abs() / bounds.radius
     return (beyond - (SOFT_BOUND - 1)).clamp_min(0).square()
+
+
+def regularization(loc: Tensor, bounds: ActionBounds) -> Tensor:
+    """Return, for each action dimension, the mean's squared distance from the range's middle."""
+    return ((loc - bounds.center) / bounds.radius).square()
 
 
 def divergence(old: Mapping[str, Tensor], new: Mapping[str, Tensor]) -> Tensor:

@@ -13,7 +13,7 @@ from sapg_torchrl.errors import UsageError, require
 from sapg_torchrl.files import write_whole
 
 FORMAT = "sapg-torchrl"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class CorruptCheckpointError(UsageError):
@@ -32,7 +32,7 @@ def save_checkpoint(path: Path, contents: dict[str, Any]) -> None:
 def load_checkpoint(path: Path) -> dict[str, Any]:
     """Read a checkpoint onto the CPU, without running any code that it may hold.
 
-    Version 1 lacks entries that version 2 added, and is otherwise the same.
+    Earlier versions lack entries that later ones added, and are otherwise the same.
     """
     try:
         # Read first, so that a passing fault of the disk is not taken for damage to the file.

@@ -8,7 +8,9 @@ from torch import Tensor
 from torchrl.envs import EnvBase, ExplorationType
 
 from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.envs.hooks import agents
 from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.modules import ActorCritic
 
 
 def evaluate(
@@ -19,8 +21,9 @@ def evaluate(
     policy_id: int = 0,
     max_episode_steps: int = 200_000,
     on_step: Callable[[], None] | None = None,
+    sample: bool = False,
 ) -> dict[str, Tensor]:
-    """Play one policy deterministically, from a reset.
+    """Play one policy, from a reset.
 
     Each env is given its share of the episodes beforehand. Taking the first ones to finish would
     favour short episodes.
@@ -32,22 +35,26 @@ def evaluate(
         policy_id: Which of the model's policies drives all the envs.
         max_episode_steps: An episode that lasts longer is an error, where it would be a hang.
         on_step: Called after each step, for instance to draw.
+        sample: Sample the actions, where otherwise the likeliest is taken.
 
     Returns:
-        "return", "length" and, if the env counts them, "successes", each `[episodes]`.
+        "return", "length" and, if the env counts them, "successes", each `[episodes]`. Those of
+        several agents are means over the agents.
     """
     require(episodes >= 1, f"episodes must be at least 1, not {episodes}.")
-    num_envs = env.batch_size.numel()
+    num_envs, team = env.batch_size.numel(), agents(env)
+    if isinstance(policy, ActorCritic) and 0 <= policy_id < policy.num_policies:
+        policy = policy.member(policy_id)
     collector = BlockCollector(
         env,
         policy,
         frames_per_batch=num_envs,
         only_policy=policy_id,
-        exploration_type=ExplorationType.DETERMINISTIC,
+        exploration_type=ExplorationType.RANDOM if sample else ExplorationType.DETERMINISTIC,
         return_same_td=True,
     )
     stats = collector.episodes
-    share = (episodes - torch.arange(num_envs, device=collector.device) - 1) // num_envs + 1
+    share = (episodes * team - torch.arange(num_envs, device=collector.device) - 1) // num_envs + 1
     scored = []
     while (owing := stats.finished.squeeze(1) < share).any():
         if stats.running[owing, 1].max() >= max_episode_steps:
@@ -61,7 +68,8 @@ def evaluate(
         if on_step is not None:
             on_step()
     collector.guard.warn(" of the evaluation")
-    return dict(zip(stats.fields, torch.cat(scored).cpu().T, strict=False))
+    games = torch.cat(scored).cpu().unflatten(0, (-1, team)).mean(1)
+    return dict(zip(stats.fields, games.T, strict=False))
 
 
 def summarize(scores: dict[str, Tensor]) -> dict[str, float]:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
-from torch._utils import _unflatten_dense_tensors
 
 from sapg_torchrl import keys
 from sapg_torchrl.compilation import maybe_compile
@@ -15,6 +14,7 @@ from sapg_torchrl.graphs import Captured, maybe_capture
 from sapg_torchrl.objectives import SAPGLoss
 from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.rows import where_rows
+from sapg_torchrl.training.optimizer import GuardedAdam
 
 
 def minibatch_indices(size: int, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -46,6 +46,9 @@ class Learner:
             must then have one shape.
         ranks: The processes to average gradients and figures over. All start from rank 0's
             weights, and need batches of one size.
+        minibatch_size: The rows in a minibatch, at most. It replaces `minibatches`.
+        stop_kl: The first minibatch whose KL is over this ends the update, before its step.
+        weight_decay: Adam's L2 penalty.
 
     Attributes:
         steps: The optimiser steps that this object has begun.
@@ -63,60 +66,84 @@ class Learner:
         compile_update: bool = False,
         cuda_graphs: bool = False,
         ranks: Ranks = ALONE,
+        minibatch_size: int | None = None,
+        stop_kl: float | None = None,
+        weight_decay: float = 0.0,
     ) -> None:
-        require(lr >= 0, f"lr cannot be negative, but is {lr}.")
         require(epochs >= 1 and minibatches >= 1, "epochs and minibatches must be at least 1.")
+        require(minibatch_size is None or minibatch_size >= 1, "minibatch_size must be at least 1.")
         require(loss.reduction != "none", "Learner needs a loss that is reduced to scalars.")
         self.loss, self.schedule, self.ranks, self.steps = loss, schedule, ranks, 0
         self.epochs, self.minibatches, self.max_grad_norm = epochs, minibatches, max_grad_norm
-        self._parameters = [p for p in loss.parameters() if p.requires_grad]
+        self.minibatch_size, self.stop_kl = minibatch_size, stop_kl
         ranks.copy_first_([*loss.parameters(), *loss.buffers()])
-        device = self._parameters[0].device
-        self.lr = torch.tensor(float(lr), device=device)
-        self.optimizer = torch.optim.Adam(self._parameters, fused=True, capturable=self.lr.is_cuda)
-        # Adam's advice against capturable outside a graph does not apply to the warm-up steps.
-        self.optimizer._warned_capturable_if_run_uncaptured = True
-        self.optimizer.param_groups[0]["lr"] = self.lr
+        self.adam = GuardedAdam(loss.parameters(), lr, weight_decay=weight_decay)
+        self.lr, self.optimizer = self.adam.lr, self.adam.adam
+        self._stopped = torch.zeros_like(self.lr, dtype=torch.bool)
+        self._kl = loss.out_keys.index("kl")
         self._differentiate = maybe_compile(
-            self._differentiate_eagerly, device, enabled=compile_update, with_gradients=True
+            self._differentiate_eagerly, self.lr.device, enabled=compile_update, with_gradients=True
         )
         self._cuda_graphs = cuda_graphs
         self._capture()
         self._entries: dict[NestedKey, Tensor] = {}
+
+    @property
+    def bootstraps(self) -> bool:
+        """Whether time-outs are bootstrapped."""
+        return self.loss.batch_maker.bootstrap_timeouts
 
     def update(self, batch: TensorDictBase) -> dict[str, Tensor]:
         """Learn from what `SAPGLoss.prepare` returned.
 
         Returns:
             The means of the loss's outputs and of "grad_norm" over the steps that were taken, and
-            the number of "skipped_updates", on the device.
+            the numbers of those "updates" and of "skipped_updates", on the device.
         """
         self._hold(dict(batch.items(True, True)))
+        self._stopped.fill_(False)
+        self.adam.max_grad_norm = self.max_grad_norm
+        size = self.minibatch_size
+        count = self.minibatches if size is None else -(-batch.numel() // size)
         sums = []
         for _ in range(self.epochs):
-            deal = minibatch_indices(len(batch), self.minibatches, self.lr.device)
-            steps = [self._step(*minibatch) for minibatch in zip(*deal, strict=True)]
+            steps = []
+            for minibatch in zip(*self._deal(len(batch), count), strict=True):
+                steps.append(self._step(*minibatch))
+                if self._may_leave():
+                    break
             sums.append(torch.stack(steps).sum(0))
-            if self.schedule is not None:
-                kl, taken = sums[-1][self.loss.out_keys.index("kl")], sums[-1][-1]
-                self.lr.copy_(torch.where(taken > 0, self.schedule(self.lr, kl / taken), self.lr))
+            self._adapt(sums[-1][:-2], sums[-1][-2])
+            if self._may_leave():
+                break
         if not isinstance(self._measure, Captured):
             self._entries = {}
-        totals = torch.stack(sums).sum(0)
-        means = zip([*self.loss.out_keys, "grad_norm"], totals[:-1] / totals[-1], strict=True)
-        return {**dict(means), "skipped_updates": self.epochs * len(steps) - totals[-1]}
+        *totals, taken, skipped = torch.stack(sums).sum(0)
+        means = zip([*self.loss.out_keys, "grad_norm"], torch.stack(totals) / taken, strict=True)
+        return {**dict(means), "updates": taken, "skipped_updates": skipped}
 
     def state_dict(self) -> dict[str, Any]:
         """Return the learning rate and Adam's moments."""
-        return {"lr": self.lr, "moments": self.optimizer.state_dict()["state"]}
+        return self.adam.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo `state_dict`."""
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["moments"]})
-        # Loading copies the groups, which would cut the optimiser off from the schedule's tensor.
-        self.optimizer.param_groups[0]["lr"] = self.lr.copy_(state["lr"])
+        self.adam.load_state_dict(state)
         # A graph that was recorded before would go on updating the old moments.
         self._capture()
+
+    def _deal(self, size: int, count: int) -> tuple[Tensor, Tensor]:
+        return minibatch_indices(size, count, self.lr.device)
+
+    def _may_leave(self) -> bool:
+        """A GPU is not waited for: there the steps after a stop are run, and have no effect."""
+        return self.stop_kl is not None and self.lr.is_cpu and bool(self._stopped)
+
+    def _adapt(self, sums: Tensor, taken: Tensor) -> None:
+        """Apply the schedule, given an epoch's sums of the loss's outputs over `taken` steps."""
+        if self.schedule is not None:
+            adapted = self.schedule(self.lr, sums[self._kl] / taken)
+            self.lr.copy_(torch.where(taken > 0, adapted, self.lr))
 
     def _capture(self) -> None:
         # Two graphs, so that the exchange between ranks is in neither.
@@ -151,21 +178,19 @@ class Learner:
         mask = picked[keys.MASK] = where_rows(padding.unsqueeze(1), False, picked[keys.MASK])
         out = self.loss(TensorDict(picked, mask.shape))
         losses = torch.stack([out[key] for key in self.loss.out_keys if key.startswith("loss_")])
-        gradients = torch.autograd.grad(losses.sum(), self._parameters, materialize_grads=True)
         figures = torch.stack([*[out[key].detach() for key in self.loss.out_keys], mask.sum()])
-        return torch.cat([*[gradient.flatten() for gradient in gradients], figures])
+        return torch.cat([self.adam.gradient(losses.sum()), figures])
 
     def _apply_plainly(self, measured: Tensor) -> Tensor:
-        """Step, and return the loss's outputs, the gradient's norm and 1. Skipped: zeros."""
+        """Step. Return the loss's outputs, the gradient's norm and 1, or zeros; then 1 if bad."""
         gradient, figures, rows = measured.tensor_split([-1 - len(self.loss.out_keys), -1])
-        parts = _unflatten_dense_tensors(gradient, self._parameters)
-        for parameter, part in zip(self._parameters, parts, strict=True):
-            parameter.grad = part if part.dtype is parameter.dtype else part.to(parameter.dtype)
-        norm = gradient.dot(gradient).sqrt()
-        figures = torch.cat([figures, norm[None], torch.ones_like(rows)])
-        taken = (figures.sum() / rows[0]).abs() < torch.inf
-        # Fused Adam divides by the first and obeys the second, on the device, as for GradScaler.
-        excess = ((norm + 1e-6) / self.max_grad_norm).clamp_min(1)
-        vars(self.optimizer).update(grad_scale=excess.float(), found_inf=(~taken).float())
-        self.optimizer.step()
-        return torch.where(taken, figures, 0.0)
+        sound = (figures.sum() / rows[0]).abs() < torch.inf
+        if self.stop_kl is not None:
+            self._stopped |= sound & (figures[self._kl] > self.stop_kl)
+        going = ~self._stopped
+        norm, taken = self._descend(gradient, sound & going)
+        figures = torch.where(taken, torch.cat([figures, norm[None], torch.ones_like(rows)]), 0.0)
+        return torch.cat([figures, (going & ~taken)[None]])
+
+    def _descend(self, gradient: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        return self.adam.step(gradient, allowed)

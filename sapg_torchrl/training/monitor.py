@@ -77,12 +77,12 @@ class Monitor:
         return measured | self._episode_metrics([report.episode_totals for report in reports])
 
     def state_dict(self) -> dict[str, Any]:
-        """Return each policy's count of episodes, over all ranks."""
-        return {"episodes": self._episodes}
+        """Return each policy's count of episodes, over all ranks, and the leader's score."""
+        return {"episodes": self._episodes, "score": self.score}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Count on from `state_dict`, whatever the collectors could keep. Load those first."""
-        self._dropped = int(self.collector.guard.dropped)
+        self._dropped, self.score = int(self.collector.guard.dropped), state.get("score")
         if "episodes" in state:
             kept = self.collector.ranks.sum_(
                 self.collector.episodes.totals()[:, EPISODES].cpu().clone()
@@ -114,12 +114,11 @@ class Monitor:
         totals = torch.tensor(totals_by_rank, dtype=torch.float64).sum(0)
         totals[:, EPISODES] += self._uncounted
         self._episodes = totals[:, EPISODES].clone()
-        policies = [
-            {name: x if x is None or math.isfinite(x) else None for name, x in figures.items()}
-            for figures in self.collector.episodes.summary(totals)
-        ]
-        self.score = policies[0]["return"] if totals[0, SCORED_ENVS] == totals[0, ENVS] else None
-        return policies[0] | {
+        policies = self.collector.episodes.summary(totals)
+        leader = int(getattr(self.collector.policy, "leader", 0))
+        complete = totals[leader, SCORED_ENVS] == totals[leader, ENVS]
+        self.score = policies[leader]["return"] if complete else None
+        return policies[leader] | {
             f"policy_{policy}/{name}": value
             for policy, figures in enumerate(policies)
             for name, value in figures.items()

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,13 +17,16 @@ from sapg_torchrl.ranks import Ranks
 logger = logging.getLogger(__name__)
 
 
-def rank_state(collector: BlockCollector, curriculum: dict[str, float]) -> dict[str, Any]:
+def rank_state(
+    collector: BlockCollector, curriculum: dict[str, float], addons: Sequence[dict[str, Any]] = ()
+) -> dict[str, Any]:
     """Return this rank's state between two iterations, on the CPU."""
     state = {
         "layout": [len(collector.policy_id), collector.device.type],
         "collector": dict(collector.state_dict()),
         "curriculum": curriculum,
         "episodes_under_way": _episodes_under_way(collector),
+        "addons": list(addons),
         "random": random_state(collector.device),
     }
     return tree_map_only(torch.Tensor, torch.Tensor.cpu, state)

@@ -1,9 +1,10 @@
 """One iteration: collect, update, measure."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from sapg_torchrl import keys
@@ -11,6 +12,7 @@ from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.errors import require
 from sapg_torchrl.modules import ActorCritic
 from sapg_torchrl.stopwatch import Stopwatch
+from sapg_torchrl.training.addon import Addon
 from sapg_torchrl.training.learner import Learner
 from sapg_torchrl.training.monitor import Metrics, Monitor
 from sapg_torchrl.training.rank_state import load_rank_state, own_rank_state, rank_state
@@ -25,6 +27,8 @@ class Trainer:
         model: The model that the collector and the learner's loss share.
         collector: Gives the rollouts.
         learner: Learns from them.
+        addons: Called in this order at each point of an iteration.
+        stop_score: Finish once the leader's return reaches this.
 
     Attributes:
         iteration: The number of finished iterations.
@@ -33,19 +37,38 @@ class Trainer:
         under_way: An iteration has begun and not ended. It stays set if one raises.
     """
 
-    def __init__(self, model: ActorCritic, collector: BlockCollector, learner: Learner) -> None:
+    def __init__(
+        self,
+        model: ActorCritic,
+        collector: BlockCollector,
+        learner: Learner,
+        addons: Sequence[Addon] = (),
+        *,
+        stop_score: float | None = None,
+    ) -> None:
         require(collector.ranks == learner.ranks, "Give the collector and the learner equal ranks.")
         self.model, self.collector, self.learner = model, collector, learner
-        self.ranks = learner.ranks
+        self.ranks, self.addons, self.stop_score = learner.ranks, list(addons), stop_score
         self.iteration, self.seconds, self.under_way = 0, 0.0, False
-        self.monitor = Monitor(collector, bootstraps=learner.loss.batch_maker.bootstrap_timeouts)
+        self.monitor = Monitor(collector, bootstraps=learner.bootstraps)
         self._stopwatch = Stopwatch(collector.device)
         collector.on_phase_end = self._stopwatch.mark
         self._frames_before = self._steps_before = 0
 
     def __iter__(self) -> Iterator[Metrics]:
-        while not self.collector.finished:
+        while not self.finished:
             yield self.step()
+
+    @property
+    def solved(self) -> bool:
+        """Whether the leader has reached `stop_score`."""
+        score = self.monitor.score
+        return self.stop_score is not None and score is not None and score >= self.stop_score
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has, or the frames are used up."""
+        return self.solved or self.collector.finished
 
     @property
     def intact(self) -> bool:
@@ -69,6 +92,7 @@ class Trainer:
             "fps": (self.collector.frames - self._frames_before) / elapsed,
             "seconds": self.seconds,
             **measured,
+            **({} if self.stop_score is None else {"solved": int(self.solved)}),
         }
 
     def _work(self) -> dict[str, Tensor]:
@@ -77,17 +101,30 @@ class Trainer:
         if self.iteration == 0:
             first = self.collector.current
             self.model.guess_statistics(first, ~self.collector.guard.stale, self.ranks)
+        for addon in self.addons:
+            addon.before_rollout(self.iteration)
         rollout = self.collector.rollout()
         self._stopwatch.mark("policy")
+        for addon in self.addons:
+            addon.on_rollout(rollout)
+        figures = self._learn(rollout)
+        for addon in self.addons:
+            figures |= addon.after_update(rollout, self.iteration + 1)
+        self._stopwatch.mark("update")
+        return figures
+
+    def _learn(self, rollout: TensorDictBase) -> dict[str, Tensor]:
         loss = self.learner.loss
         batch = loss.prepare(rollout)
+        ess = loss.effective_sample_size(batch)
+        for addon in self.addons:
+            batch = addon.on_batch(batch)
         figures = self.learner.update(batch)
         del figures["ESS"]  # A mean over minibatches, which overstates it.
-        figures |= {"ess": loss.effective_sample_size(batch), "lr": self.learner.lr}
+        figures |= {"ess": ess, "lr": self.learner.lr}
         # What made an update overflow would do the same to the normalisers.
         batch[keys.MASK] = batch[keys.MASK] & (figures["skipped_updates"] == 0)
         self.model.update_statistics(batch, ranks=self.ranks)
-        self._stopwatch.mark("update")
         return figures
 
     def state_dict(self, *, with_ranks: bool = True) -> dict[str, Any]:
@@ -101,7 +138,8 @@ class Trainer:
         if self.under_way:
             collector["frames"] = self._frames_before
         elif with_ranks:
-            ranks = self.ranks.gather_on_first(rank_state(self.collector, curriculum))
+            addons = [addon.own_state() for addon in self.addons]
+            ranks = self.ranks.gather_on_first(rank_state(self.collector, curriculum, addons))
         return {
             "iteration": self.iteration,
             "seconds": self.seconds,
@@ -110,6 +148,7 @@ class Trainer:
             "collector": collector,
             "curriculum": curriculum,
             "monitor": self.monitor.state_dict(),
+            "addons": [addon.state_dict() for addon in self.addons],
             "ranks": ranks,
         }
 
@@ -124,6 +163,11 @@ class Trainer:
         self.learner.load_state_dict(state["learner"])
         collector = self.collector
         own = own_rank_state(state, self.ranks, len(collector.policy_id), collector.device) or state
+        for addon, saved in zip(self.addons, state.get("addons", ()), strict=False):
+            addon.load_state_dict(saved)
+        local = () if own is state else own.get("addons", ())
+        for addon, saved in zip(self.addons, local, strict=False):
+            addon.load_own_state(saved)
         load_rank_state(collector, own)
         self.monitor.curriculum = own["curriculum"]
         self.monitor.load_state_dict(state.get("monitor", {}))

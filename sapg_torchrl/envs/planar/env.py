@@ -70,6 +70,7 @@ class PlanarHandEnv(SimulatorEnv):
         self._observe = compiled(rules.observe)
 
         self._generator = torch.Generator(self.device)
+        self.generators = [self._generator]
         self._rewards = torch.zeros(len(rules.REWARD_TERMS), num_envs, device=self.device)
         self._set_seed(seed)
         self._restart()
@@ -115,6 +116,15 @@ class PlanarHandEnv(SimulatorEnv):
         self._generator.set_state(state["generator"].cpu())
         self._latest = self._copy(rules.observe(self.task, self.bodies, self.progress))
 
+    def carried(self) -> dict[str, Any]:
+        own = {"bodies": self.bodies, "progress": self.progress, "rewards": self._rewards}
+        return super().carried() | own
+
+    def carry(self, state: Mapping[str, Any]) -> None:
+        super().carry(state)
+        self.bodies, self.progress = state["bodies"], state["progress"]
+        self._rewards = state["rewards"]
+
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
             self._generator.manual_seed(seed)
@@ -124,6 +134,11 @@ class PlanarHandEnv(SimulatorEnv):
         everywhere = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
         start = rules.begin(self.task, noise)
         self.bodies, self.progress = rules.renew(self.task, *start, everywhere, everywhere, noise)
+        return rules.observe(self.task, self.bodies, self.progress)
+
+    def _restart_some(self, chosen: Tensor) -> Tensor:
+        state = self.bodies, self.progress
+        self.bodies, self.progress = rules.renew(self.task, *state, chosen, chosen, self._noise())
         return rules.observe(self.task, self.bodies, self.progress)
 
     @torch.no_grad()

@@ -66,6 +66,7 @@ class Layout(NamedTuple):
     action_spec: TensorSpec
     reset_style: ResetStyle
     counts_successes: bool
+    reward_size: int = 1
 
 
 class Shard:
@@ -94,6 +95,10 @@ class Shard:
         check_layout(env)
         self.env = env
         require(
+            hooks.agents(env) == 1,
+            "Workers cannot hold an env of several agents. Set task.workers=0.",
+        )
+        require(
             env.batch_size[0] == num_envs,
             f"A worker asked for {num_envs} envs and was given {env.batch_size[0]}. "
             "Pass num_envs on to the env's batch size.",
@@ -115,6 +120,7 @@ class Shard:
             env.full_action_spec[env.action_key][0],
             style or ResetStyle.SAME_STEP,
             keys.SUCCESSES in env.observation_spec.keys(),  # noqa: SIM118
+            env.full_reward_spec["reward"].shape[1],
         )
         return self.layout
 
@@ -164,15 +170,11 @@ class Shard:
 
     def render(self) -> np.ndarray:
         """Return a picture of the first env."""
-        require(
-            hooks.optional(self.env, "render") is not None,
-            f"{type(self.env).__name__} cannot draw itself.",
-        )
-        return self.env.render()
+        return hooks.picture(self.env)
 
     def render_fps(self) -> float:
         """Return the steps a second at which pictures play in real time."""
-        return hooks.optional(self.env, "render_fps") or 30.0
+        return hooks.render_fps(self.env)
 
     def close(self) -> None:
         """Close the env, if there is one."""

@@ -1,0 +1,22 @@
+"""Features that a `Trainer` takes as objects. Each is a `training.Addon`."""
+
+from sapg_torchrl.addons.curiosity import Curiosity
+from sapg_torchrl.addons.decay import LinearDecay
+from sapg_torchrl.addons.discriminator import Discriminator
+from sapg_torchrl.addons.evolution import Evolution
+from sapg_torchrl.addons.pbt import PopulationBasedTraining
+from sapg_torchrl.addons.rewards import RewardNormalizer, RewardShaper
+from sapg_torchrl.addons.staggering import Staggering
+from sapg_torchrl.addons.symmetries import Symmetries
+
+__all__ = [
+    "Curiosity",
+    "Discriminator",
+    "Evolution",
+    "LinearDecay",
+    "PopulationBasedTraining",
+    "RewardNormalizer",
+    "RewardShaper",
+    "Staggering",
+    "Symmetries",
+]

@@ -1,0 +1,24 @@
+"""A linear schedule."""
+
+from torch import Tensor
+
+from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.training import Addon
+
+
+class LinearDecay(Addon):
+    """Takes a tensor, in place, from its present value to `end` over the collector's frames.
+
+    Args:
+        value: Such as `Learner.lr` or `SAPGLoss.entropy_coeff`.
+        collector: Has the frames so far and in total.
+        end: The value that the last frame would have.
+    """
+
+    def __init__(self, value: Tensor, collector: BlockCollector, end: float = 0.0) -> None:
+        self.value, self.collector, self.end = value, collector, end
+        self.start = value.clone()
+
+    def before_rollout(self, iteration: int) -> None:
+        done = min(self.collector.frames / self.collector.total_frames, 1.0)
+        self.value.copy_(self.start * (1 - done) + self.end * done)

@@ -1,0 +1,65 @@
+"""CPO's adversarial reward, which keeps coupled followers apart (arXiv 2603.01741)."""
+
+from collections.abc import Sequence
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+
+from sapg_torchrl import keys
+from sapg_torchrl.addons.fitted import ActionFeatures, Fitted
+from sapg_torchrl.modules.encoder import ObservationEncoder
+from sapg_torchrl.modules.layers import perceptron
+from sapg_torchrl.ranks import ALONE, Ranks
+from sapg_torchrl.specs import EnvSpecs
+
+
+class Discriminator(Fitted):
+    """Pays follower i `weight` * log D(i | s, a) on its own rows. The leader gets nothing.
+
+    D learns to tell from an observation and an action which policy took the step.
+
+    Args:
+        specs: What the policy observes and does.
+        num_policies: M.
+        weight: Lambda_adv.
+        mlp: D's hidden widths.
+        lr: As for `Fitted`, like `minibatches` and `ranks`. D makes one pass over each rollout.
+        device: Where rollouts are.
+    """
+
+    def __init__(
+        self,
+        specs: EnvSpecs,
+        num_policies: int,
+        *,
+        weight: float = 0.01,
+        mlp: Sequence[int] = (256, 256),
+        lr: float = 3e-4,
+        minibatches: int = 4,
+        ranks: Ranks = ALONE,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.weight = weight
+        encoder, action = ObservationEncoder(specs.observation), ActionFeatures(specs)
+        judge = perceptron([encoder.out_size + action.size, *mlp, num_policies])
+        super().__init__(
+            "discriminator",
+            nn.ModuleDict({"encoder": encoder, "action": action, "judge": judge}).to(device),
+            [*encoder.in_keys, specs.action_key, keys.POLICY_ID],
+            lr=lr,
+            epochs=1,
+            minibatches=minibatches,
+            ranks=ranks,
+        )
+
+    def on_rollout(self, rollout: TensorDictBase) -> None:
+        rollout["next", keys.BONUS] = self.rewards(rollout)
+
+    def row_rewards(self, steps: TensorDictBase) -> Tensor:
+        return torch.where(steps[keys.POLICY_ID] > 0, -self.weight * self.row_losses(steps), 0.0)
+
+    def row_losses(self, steps: TensorDictBase) -> Tensor:
+        net = self.network
+        logits = net["judge"](torch.cat([net["encoder"](steps), net["action"](steps)], -1))
+        return nn.functional.cross_entropy(logits, steps[keys.POLICY_ID], reduction="none")

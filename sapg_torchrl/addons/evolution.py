@@ -1,0 +1,77 @@
+"""EPO's evolution of the policies' vectors (arXiv 2503.19037)."""
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from sapg_torchrl.addons.fitness import fitness, is_due, ranking
+from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.errors import require
+from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.training import Addon, Learner
+
+
+class Evolution(Addon):
+    """Replaces the worst followers by children of two of the others. The leader is spared.
+
+    A child's vector is its parents' mean plus noise, and its log-std is their mean.
+
+    Args:
+        model: Has the vectors, which are written in place.
+        collector: Has each block's score.
+        learner: Has the vectors' momentum.
+        every: Iterations between generations.
+        after: The iteration of the first.
+        replace: How many followers a generation replaces.
+        elite: The share of the policies, the best, that parents are drawn from.
+        noise: The std of the mutation.
+        spread: There is no generation unless the scores' range exceeds this times their median.
+    """
+
+    def __init__(
+        self,
+        model: ActorCritic,
+        collector: BlockCollector,
+        learner: Learner,
+        *,
+        every: int = 20,
+        after: int = 40,
+        replace: int = 2,
+        elite: float = 0.25,
+        noise: float = 0.1,
+        spread: float = 0.0,
+    ) -> None:
+        require(
+            1 <= replace <= model.num_policies - 2,
+            f"Evolution replaces {replace} followers and needs two parents, so num_blocks must be "
+            f"at least {replace + 2}, not {model.num_policies}.",
+        )
+        self.model, self.collector, self.learner = model, collector, learner
+        self.every, self.after, self.replace = every, after, replace
+        self.noise, self.spread = noise, spread
+        self.parents = max(2, min(round(elite * model.num_policies), model.num_policies - replace))
+
+    def after_update(self, rollout: TensorDictBase, iteration: int) -> dict[str, Tensor]:
+        if not is_due(iteration, self.every, self.after):
+            return {}
+        return {"evolution/replaced": self.evolve(fitness(self.collector)).sum().float()}
+
+    @torch.no_grad()
+    def evolve(self, scores: Tensor) -> Tensor:
+        """Make one generation from the policies' `scores`. Return the flags of those replaced."""
+        worst = 1 + ranking(scores[1:])[-self.replace :]
+        doomed = torch.zeros_like(scores, dtype=torch.bool).index_fill_(0, worst, True)
+        elites = ranking(scores.masked_fill(doomed, torch.nan))[: self.parents]
+        # A NaN fails the comparison, so nobody is judged before everyone has a score.
+        doomed &= scores.max() - scores.min() > self.spread * scores.median().abs()
+
+        lots = torch.rand(len(scores), self.parents, device=scores.device)
+        noise = self.noise * torch.randn_like(self.model.vectors)
+        self.collector.ranks.copy_first_([lots, noise])
+        couples = elites[lots.topk(2).indices]
+        log_std = getattr(self.model.action_head, "log_std", None)
+        for table, mutation in ((self.model.vectors, noise), (log_std, 0.0)):
+            if table is not None:
+                table.copy_(torch.where(doomed[:, None], table[couples].mean(1) + mutation, table))
+                self.learner.adam.forget(table, doomed)
+        return doomed

@@ -1,0 +1,60 @@
+"""Learning from the mirror images of what was collected."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+
+from sapg_torchrl import keys
+from sapg_torchrl.errors import require
+from sapg_torchrl.objectives import SAPGLoss
+from sapg_torchrl.training import Addon
+
+Mirror = Callable[[TensorDictBase], Sequence[Mapping[NestedKey, Tensor]]]
+"""Maps steps `[B]` to a list of their images: the observations, mask and action that change."""
+
+
+class Symmetries(Addon):
+    """Adds each image of a batch to it, with the original's advantage and target.
+
+    An image keeps the original's behaviour log-probability, as that is the density with which it
+    was drawn (Mittal et al., 2024).
+
+    Args:
+        mirror: The env's symmetries, without the identity.
+        loss: The loss, whose networks must have no RNN.
+    """
+
+    def __init__(self, mirror: Mirror, loss: SAPGLoss) -> None:
+        self.mirror, self.names, self.replay = mirror, loss.tensor_keys, loss.replay()
+        require(
+            not self.replay.state_keys,
+            "algo.symmetry cannot be combined with model.rnn: a recurrent state has no known "
+            "image. task.frame_stack gives a memory that has one.",
+        )
+
+    @torch.no_grad()
+    def on_batch(self, batch: TensorDictBase) -> TensorDictBase:
+        changes = self.mirror(batch.clone())
+        require(
+            isinstance(changes, list | tuple),
+            f"A symmetry function must return a list of dicts, not a {type(changes).__name__}.",
+        )
+        return torch.cat([batch, *[self._image(batch, change) for change in changes]])
+
+    def _image(self, batch: TensorDictBase, change: Mapping[NestedKey, Tensor]) -> TensorDictBase:
+        image, names = batch.copy(), self.names
+        for key, entry in change.items():
+            original = batch.get(key, None)
+            require(
+                original is not None and original.shape == entry.shape,
+                f"The symmetry gave {keys.dotted(key)} of shape {list(entry.shape)}, but the steps "
+                "have no such entry. Return observations and actions as they came, mirrored.",
+            )
+            image[key] = entry.to(batch[key].dtype)
+        # What the learner made of the image before the update, which the KL and clips refer to.
+        image, log_prob = self.replay.run(image.unsqueeze(1), names.action)
+        image = image.squeeze(1)
+        image[names.learner_log_prob] = log_prob.reshape(batch[names.learner_log_prob].shape)
+        return image.select(*batch.keys(True, True))

@@ -1,0 +1,76 @@
+"""Frame stacking."""
+
+from collections.abc import Sequence
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+from torchrl.data import Composite
+from torchrl.envs import EnvBase, Transform, TransformedEnv
+
+from sapg_torchrl import keys
+from sapg_torchrl.actions import clips_actions
+from sapg_torchrl.envs import hooks
+from sapg_torchrl.errors import require
+from sapg_torchrl.rows import where_rows
+
+
+class FrameStack(TransformedEnv):
+    """Gives an env's latest observations as `[N, frames, ...]`, the oldest first.
+
+    An episode starts with copies of its first one. TorchRL's `CatFrames` would fill the stack from
+    a filler step, and reads the done flags on the host.
+
+    Args:
+        env: A batched env.
+        frames: How many to keep.
+        in_keys: The entries to stack.
+    """
+
+    def __init__(self, env: EnvBase, frames: int, in_keys: Sequence[NestedKey]) -> None:
+        require(frames >= 1, f"frames must be at least 1, not {frames}.")
+        super().__init__(env, _Stack(frames, in_keys), auto_unwrap=False)
+        self.clips_actions = clips_actions(env)
+
+    def step_and_maybe_reset(
+        self, tensordict: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        stack = self.transform
+        outcome, following = hooks.step_and_maybe_reset(self.base_env, stack.inv(tensordict))
+        outcome, following = stack._step(tensordict, outcome.copy()), following.copy()
+        for key in stack.in_keys:
+            following[key] = where_rows(outcome["done"], stack.filled(following[key]), outcome[key])
+        return tensordict.set("next", outcome), following
+
+
+class _Stack(Transform):
+    """The stack so far is the step's input, so nothing is remembered here."""
+
+    def __init__(self, frames: int, in_keys: Sequence[NestedKey]) -> None:
+        super().__init__(in_keys=list(in_keys), out_keys=list(in_keys))
+        self.frames = frames
+
+    def filled(self, frame: Tensor) -> Tensor:
+        return frame.unsqueeze(1).repeat_interleave(self.frames, 1)
+
+    def inv(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return tensordict.copy().update({key: tensordict[key][:, -1] for key in self.in_keys})
+
+    def _step(self, tensordict: TensorDictBase, outcome: TensorDictBase) -> TensorDictBase:
+        for key in self.in_keys:
+            stack = torch.cat([tensordict[key][:, 1:], outcome[key].unsqueeze(1)], 1)
+            if (first := outcome.get(keys.IS_INIT, None)) is not None:
+                stack = where_rows(first, self.filled(outcome[key]), stack)
+            outcome[key] = stack
+        return outcome
+
+    def _reset(self, tensordict: TensorDictBase, start: TensorDictBase) -> TensorDictBase:
+        for key in self.in_keys:
+            start[key] = self.filled(start[key])
+        return start
+
+    def transform_observation_spec(self, spec: Composite) -> Composite:
+        for key in self.in_keys:
+            envs, *shape = spec[key].shape
+            spec[key] = spec[key].unsqueeze(1).expand(envs, self.frames, *shape).clone()
+        return spec

@@ -1,0 +1,37 @@
+"""Importing the user's own code, which an option names."""
+
+import importlib
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sapg_torchrl.errors import UsageError, require
+
+logger = logging.getLogger(__name__)
+
+
+def look_in_working_directory() -> None:
+    """Find modules where the command is run, as `python` does and the `sapg` script does not."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def import_named(option: str, path: str, kind: str = "function") -> Callable[..., Any]:
+    """Return what `path`, the value of `option`, names. The log says that it is imported."""
+    module, _, name = path.replace(":", ".").rpartition(".")
+    require(
+        all(part.isidentifier() for part in [*module.split("."), name]),
+        f"{option} must look like package.module.{kind}, not {path!r}.",
+    )
+    logger.info("Importing %s, which %s names.", path, option)
+    try:
+        found = getattr(importlib.import_module(module), name, None)
+    except ImportError as error:
+        raise UsageError(
+            f"Cannot import {option}={path}: {error}. Install it, or add it to PYTHONPATH."
+        ) from error
+    if not callable(found):
+        raise UsageError(f"{option}={path}: {module} has no {kind} {name!r}.")
+    return found

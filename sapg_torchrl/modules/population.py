@@ -1,0 +1,56 @@
+"""Policies that share no weights, evaluated in one pass."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sapg_torchrl.errors import require
+from sapg_torchrl.modules.actor_critic import ActorCritic
+from sapg_torchrl.specs import EnvSpecs
+
+_BY_POLICY = ("vectors", "action_head.log_std")
+
+
+class Population(ActorCritic):
+    """M actor-critics, whose weights are stacked along a first dimension. Normalisers are shared.
+
+    Rows must come member by member, equally many of each, as they do from equal blocks. `member`
+    gives one that acts on any rows. The arguments are `ActorCritic`'s.
+
+    Attributes:
+        leader: The member that is reported and played. Training keeps it the best one.
+    """
+
+    leader: Tensor
+
+    def __init__(self, specs: EnvSpecs, **options: Any) -> None:
+        super().__init__(specs, **options)
+        require(
+            all(trunk.encoder.front is None for trunk in self._trunks()),
+            "algo=pbt cannot be combined with images, model.cnn, model.branches or model.module: "
+            "only MLPs and RNNs are stacked into a population.",
+        )
+        members = [ActorCritic(specs, **options) for _ in range(self.num_policies)]
+        _replace_weights(self, lambda name: torch.stack([m.get_parameter(name) for m in members]))
+        del self.leader
+        self.register_buffer("leader", torch.tensor(0))
+
+    def member(self, policy_id: int) -> ActorCritic:
+        """Return a copy that has this member's weights alone."""
+        alone = copy.deepcopy(self)
+        alone.__class__ = ActorCritic
+        del alone.leader
+        alone.leader = policy_id
+        _replace_weights(alone, lambda name: self.get_parameter(name)[policy_id].clone())
+        return alone
+
+
+def _replace_weights(model: nn.Module, new: Callable[[str], Tensor]) -> None:
+    for name, old in list(model.named_parameters()):
+        if name not in _BY_POLICY:
+            owner, _, leaf = name.rpartition(".")
+            weight = nn.Parameter(new(name).detach(), old.requires_grad)
+            setattr(model.get_submodule(owner), leaf, weight)

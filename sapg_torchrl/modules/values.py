@@ -1,0 +1,72 @@
+"""The critic's output layers."""
+
+import torch
+from torch import Tensor, nn
+
+from sapg_torchrl.errors import require
+from sapg_torchrl.modules.normalization import RunningNorm
+from sapg_torchrl.ranks import ALONE, Ranks
+
+SYMLOG_RANGE = 20.0
+"""Two-hot bins are evenly spaced over plus and minus this, in sign(v) log(1 + |v|)."""
+
+
+class ValueHead(nn.Module):
+    """Predicts `size` standardised returns, and gives them back in the rewards' units."""
+
+    def __init__(self, in_features: int, *, normalize: bool, size: int = 1) -> None:
+        super().__init__()
+        self.linear = nn.Linear(in_features, size)
+        self.norm = RunningNorm(size) if normalize else None
+
+    def forward(self, output: Tensor) -> Tensor:
+        """Return the value for the output of `linear`."""
+        return output if self.norm is None else self.norm.denormalize(output)
+
+    @torch.no_grad()
+    def update_statistics(self, targets: Tensor, valid: Tensor, ranks: Ranks = ALONE) -> None:
+        """Move the normaliser, and rescale the layer so that its predictions stay the same.
+
+        That is PopArt (van Hasselt et al., 2016). Without it a wider normaliser inflates the
+        predictions, and through the bootstrapped targets itself again. The first statistics
+        are taken as they are, since nothing has been learned in their units yet.
+        """
+        if self.norm is None:
+            return
+        keep, scale = self.norm.count > 0, self.norm.scale.clone()
+        level = self.norm.denormalize(self.linear.bias)
+        self.norm.update(targets, valid, ranks)
+        self.linear.weight *= torch.where(keep, scale / self.norm.scale, 1.0).unsqueeze(-1)
+        self.linear.bias.copy_(torch.where(keep, self.norm(level), self.linear.bias))
+
+
+class TwoHotHead(ValueHead):
+    """Predicts a distribution over `bins` returns, as in DreamerV3 (Hafner et al., 2023).
+
+    The bins' spacing does the normaliser's job, so there is none.
+    """
+
+    def __init__(self, in_features: int, *, bins: int, size: int = 1) -> None:
+        require(bins >= 2, f"value_bins must be at least 2, not {bins}.")
+        super().__init__(in_features, normalize=False, size=size * bins)
+        self.bins = bins
+        nn.init.zeros_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+
+    def logits(self, output: Tensor) -> Tensor:
+        """Return `[..., size, bins]` for the output of `linear`."""
+        return output.unflatten(-1, (-1, self.bins))
+
+    def forward(self, output: Tensor) -> Tensor:
+        centres = torch.linspace(-SYMLOG_RANGE, SYMLOG_RANGE, self.bins, device=output.device)
+        mean = (self.logits(output).softmax(-1) * centres).sum(-1)
+        return mean.sign() * mean.abs().expm1()
+
+
+def two_hot_error(logits: Tensor, target: Tensor) -> Tensor:
+    """Return the cross-entropy against `target`, shared between the two bins around it."""
+    bins = logits.shape[-1]
+    squeezed = (target.sign() * target.abs().log1p()).clamp(-SYMLOG_RANGE, SYMLOG_RANGE)
+    place = (squeezed / SYMLOG_RANGE + 1) * ((bins - 1) / 2)
+    shares = (1 - (place.unsqueeze(-1) - torch.arange(bins, device=place.device)).abs()).relu()
+    return -(shares * logits.log_softmax(-1)).sum(-1)

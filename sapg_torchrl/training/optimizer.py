@@ -1,0 +1,90 @@
+"""Adam on one flat gradient, which it clips or refuses without reading it on the host."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._utils import _unflatten_dense_tensors
+
+from sapg_torchrl.errors import require
+from sapg_torchrl.ranks import ALONE, Ranks
+
+
+class GuardedAdam:
+    """PyTorch's fused Adam, with a learning rate that lives on the device.
+
+    Args:
+        parameters: What it trains. All ranks start from rank 0's values.
+        lr: The initial learning rate.
+        max_grad_norm: The gradient is scaled down to this norm.
+        weight_decay: Adam's L2 penalty.
+        ranks: The processes that `minimize` averages over.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        lr: float,
+        *,
+        max_grad_norm: float = 1.0,
+        weight_decay: float = 0.0,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        require(lr >= 0, f"lr cannot be negative, but is {lr}.")
+        self.parameters = [p for p in parameters if p.requires_grad]
+        self.max_grad_norm, self.ranks = max_grad_norm, ranks
+        ranks.copy_first_(self.parameters)
+        self.lr = torch.tensor(float(lr), device=self.parameters[0].device)
+        self.adam = torch.optim.Adam(
+            self.parameters, weight_decay=weight_decay, fused=True, capturable=self.lr.is_cuda
+        )
+        # Adam's advice against capturable outside a graph does not apply to the warm-up steps.
+        self.adam._warned_capturable_if_run_uncaptured = True
+        self.adam.param_groups[0]["lr"] = self.lr
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """Return the loss's gradient as one vector."""
+        parts = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    def split(self, gradient: Tensor) -> tuple[Tensor, ...]:
+        """Return views of such a vector, in the shapes of the parameters."""
+        return _unflatten_dense_tensors(gradient, self.parameters)
+
+    def step(self, gradient: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        """Step if `allowed` and the gradient is finite. Return its norm, and whether it did."""
+        for parameter, part in zip(self.parameters, self.split(gradient), strict=True):
+            parameter.grad = part if part.dtype is parameter.dtype else part.to(parameter.dtype)
+        norm = gradient.dot(gradient).sqrt()
+        taken = allowed & (norm < torch.inf)
+        # Fused Adam divides by the first and obeys the second, on the device, as for GradScaler.
+        excess = ((norm + 1e-6) / self.max_grad_norm).clamp_min(1)
+        vars(self.adam).update(grad_scale=excess.float(), found_inf=(~taken).float())
+        self.adam.step()
+        return norm, taken
+
+    def minimize(self, loss: Tensor) -> Tensor:
+        """Take a step down the ranks' mean of `loss`, and return that mean."""
+        measured = self.ranks.mean_(torch.cat([self.gradient(loss), loss.detach()[None]]))
+        self.step(measured[:-1], measured[-1].isfinite())
+        return measured[-1]
+
+    def forget(self, parameter: Tensor, rows: Tensor) -> None:
+        """Clear the first moment of a parameter's `rows` (bool), which have been overwritten.
+
+        The second is kept: all rows share one count of steps, and with that count's bias
+        correction a cleared one would make the next steps up to six times too long.
+        """
+        if state := self.adam.state.get(parameter):
+            state["exp_avg"].masked_fill_(rows.view(-1, *[1] * (parameter.ndim - 1)), 0.0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the learning rate and the moments."""
+        return {"lr": self.lr, "moments": self.adam.state_dict()["state"]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo `state_dict`."""
+        self.adam.load_state_dict({**self.adam.state_dict(), "state": state["moments"]})
+        # Loading copies the groups, which would cut the optimiser off from the schedule's tensor.
+        self.adam.param_groups[0]["lr"] = self.lr.copy_(state["lr"])
