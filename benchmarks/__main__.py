@@ -64,7 +64,9 @@ def speed(args: argparse.Namespace) -> None:
             for name, job in jobs.items()
             if job.trainer in with_bf16
         }
-        with measured(jobs, args.rounds, in_turns=not args.one_at_a_time) as runs:
+        with measured(
+            jobs, args.rounds, in_turns=not args.one_at_a_time, starts=args.starts
+        ) as runs:
             _speed_table(workload, jobs, runs, best_flops(args.device))
 
 
@@ -176,6 +178,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=11, help="iterations that are timed")
     parser.add_argument(
         "--one-at-a-time", action="store_true", help="where the trainers do not all fit in memory"
+    )
+    parser.add_argument(
+        "--starts",
+        type=int,
+        default=1,
+        help="trainers that compile at once, which slows each start",
     )
     parser.add_argument("--seeds", nargs="+", type=int, default=[11], help="for HalfCheetah")
     args = parser.parse_args()

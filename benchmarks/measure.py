@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TextIO
 
@@ -98,24 +99,31 @@ class Run:
 
 
 @contextlib.contextmanager
-def measured(jobs: Mapping[str, Job], rounds: int, *, in_turns: bool) -> Iterator[dict[str, Run]]:
+def measured(
+    jobs: Mapping[str, Job], rounds: int, *, in_turns: bool, starts: int = 1
+) -> Iterator[dict[str, Run]]:
     """Time `rounds` iterations of each job. One that fails to start is reported and left out.
 
     With `in_turns` all stay in memory and alternate, so a machine whose speed drifts treats them
-    alike. Otherwise each ends before the next starts.
+    alike. Otherwise each ends before the next starts. `starts` of them may warm up at once.
     """
-    runs: dict[str, Run] = {}
     with contextlib.ExitStack() as stack:
-        for name, job in jobs.items():
+
+        def start(job: Job) -> Run | None:
             try:
-                runs[name] = Run(job, stack)
+                run = Run(job, stack)
             except RuntimeError as error:
                 print(error, file=sys.stderr)
-                continue
+                return None
             if not in_turns:
                 for _ in range(rounds):
-                    runs[name].iterate()
+                    run.iterate()
                 stack.close()
+            return run
+
+        with ThreadPoolExecutor(starts if in_turns else 1) as pool:
+            started = zip(jobs, pool.map(start, jobs.values()), strict=True)
+            runs = {name: run for name, run in started if run is not None}
         for run in [*runs.values()] * (rounds if in_turns else 0):
             # The last one's threads spin for a moment before they sleep.
             time.sleep(0.05)

@@ -1,8 +1,13 @@
 import pytest
 import torch
 
+from sapg_torchrl.app import build
+from sapg_torchrl.app.parsing import compose
+from sapg_torchrl.envs import PlanarHandEnv
+from sapg_torchrl.envs.seeding import seed_everything
+from sapg_torchrl.specs import EnvSpecs
 from tests.support import drift_trainer, read_metrics
-from tests.training.test_hot_path import IDS, NETWORKS, run
+from tests.training.test_hot_path import FEATURES, IDS, NETWORKS, run
 
 pytestmark = pytest.mark.gpu
 
@@ -29,6 +34,40 @@ def test_an_iteration_never_waits_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert figures["kl"] > 0
+
+
+def planar_trainer(*overrides):
+    config = compose(["num_envs=64", "num_blocks=4", "compile=false", "algo.horizon=8", *overrides])
+    seed_everything(0)
+    env = PlanarHandEnv(num_envs=64, device="cuda:0", steps_per_goal=20)
+    model = build.build_model(config, EnvSpecs.from_env(env))
+    return build.build_trainer(config, env, model.to("cuda:0"))
+
+
+def test_whole_rollouts_replay_as_they_run_eagerly():
+    rollouts = []
+    for graphs in ("false", "true"):
+        collector = planar_trainer(f"cuda_graphs={graphs}").collector
+        for number in range(7):
+            if number == 5:
+                collector.restart(torch.arange(64, device="cuda:0") < 9)
+            rollout = collector.rollout()
+        rollouts.append(dict(rollout.items(True, True)) | collector.episodes.state_dict())
+    assert collector._replay.replay
+    torch.testing.assert_close(*rollouts)
+
+
+@pytest.mark.parametrize("overrides", FEATURES.values(), ids=FEATURES)
+def test_features_replay_and_never_wait_for_the_device(overrides):
+    expected = run(planar_trainer(*overrides, "cuda_graphs=false"), 5)
+    trainer = planar_trainer(*overrides)
+    torch.testing.assert_close(run(trainer, 5), expected, rtol=1e-3, atol=1e-4)
+    assert trainer.learner._apply.replay
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer._work()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 def test_a_step_that_cannot_be_recorded_falls_back(caplog):

@@ -12,9 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sapg_torchrl import graphs
 from sapg_torchrl.collectors import block
+from sapg_torchrl.envs import PlanarHandEnv
 from sapg_torchrl.objectives import SAPGLoss
 from sapg_torchrl.training import learner
-from tests.support import Drift, drift_trainer
+from tests.support import Drift, drift_trainer, small_model
 
 NETWORKS = [
     (["algo.form=paper", "algo.aggregation=symmetric", "algo.max_weight=2"], False),
@@ -22,6 +23,20 @@ NETWORKS = [
     (["model.rnn=gru", "model.rnn_units=4", "algo.bootstrap_timeouts=false"], True),
 ]
 IDS = ["paper_mlp", "two_lstms", "categorical_gru"]
+
+FEATURES = {
+    "cpo": [
+        *("algo=cpo", "algo.discriminator.weight=0.1", "algo.discriminator.mlp=[4]"),
+        *("algo.normalize_reward=true", "algo.dynamic_bootstrap_clip=true", "algo.stop_kl=0.02"),
+        *("model.value_bins=9", "model.state_dependent_std=true", "algo.surrogate=smooth"),
+    ],
+    "epo": [
+        *("algo=epo", "num_blocks=4", "algo.evolution.every=1", "algo.evolution.after=1"),
+        *("algo.curiosity.weight=1", "algo.curiosity.mlp=[4]", "algo.lr_schedule=linear"),
+        *("model.branches=[[4],[]]", "model.split_at=[1]", "model.d2rl=true", "model.mlp=[4,4]"),
+    ],
+    "pbt": ["algo=pbt", "num_blocks=4", "algo.pbt.every=1", "algo.pbt.after=1"],
+}
 
 
 class Watch(TorchDispatchMode):
@@ -60,6 +75,13 @@ def test_an_iteration_reads_nothing_stays_on_its_device_and_keeps_its_shapes(
     monkeypatch, overrides, discrete
 ):
     first, second = watched_iterations(monkeypatch, ["algo.epochs=1", *overrides], discrete)
+    assert first.strays == []
+    assert first.calls == second.calls
+
+
+@pytest.mark.parametrize("overrides", FEATURES.values(), ids=FEATURES)
+def test_so_does_one_with_further_features(monkeypatch, overrides):
+    first, second = watched_iterations(monkeypatch, ["algo.epochs=1", *overrides])
     assert first.strays == []
     assert first.calls == second.calls
 
@@ -144,3 +166,22 @@ def test_replaying_or_falling_back_changes_no_result(monkeypatch, caplog, fails)
     # Twelve env steps and 24 optimiser steps, of which the first three warm up.
     assert [recorder.replays for recorder in recorders] == ([0] * 4 if fails else [9, 9, 21, 21])
     assert ["without a CUDA graph" in x.getMessage() for x in caplog.records] == [True] * fails
+
+
+def test_a_planar_rollout_is_a_function_of_what_it_carries():
+    rollouts = []
+    for replayed in (False, True):
+        torch.manual_seed(0)
+        env = PlanarHandEnv(num_envs=3, steps_per_goal=4)
+        collector = block.BlockCollector(env, small_model(env), frames_per_batch=6)
+        if replayed:
+            recorder = Recorder(lambda: [], fails=True)
+            collector._replay = graphs.Captured(collector._fill_from, recorder)
+        for _ in range(3):
+            rollout = collector.rollout()
+            # Whatever the env holds besides that is not carried by a graph's replay.
+            held = pytree.tree_leaves([vars(env)[name] for name in vars(env)])
+            carried = {id(x) for x in pytree.tree_leaves(env.carried())}
+            assert [x for x in held if torch.is_tensor(x) and id(x) not in carried] == []
+        rollouts.append(dict(rollout.items(True, True)))
+    torch.testing.assert_close(*rollouts, rtol=0, atol=0)

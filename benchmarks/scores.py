@@ -1,0 +1,138 @@
+"""Train and score the presets that PPO-and-Friends and rl_games publish scores for.
+
+It prints the table of docs/results.md. Run it again to go on where it stopped.
+"""
+
+import argparse
+import contextlib
+import functools
+import io
+import json
+import os
+import statistics
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.training import RESULT, Training, run_all
+from sapg_torchrl.reporting import read_run
+
+SEEDS = (11, 12, 13)
+"""Presets were tuned on seeds below 10."""
+
+
+class Entry(NamedTuple):
+    """A row of the table. `play` has further options of `sapg play`."""
+
+    task: str
+    algo: str
+    target: float | None
+    seeds: int = 3
+    options: tuple[str, ...] = ()
+    beyond: float | None = None
+    play: tuple[str, ...] = ()
+    metric: str = "return"
+
+    @property
+    def name(self) -> str:
+        """Its folder."""
+        return f"{self.task}_{self.algo}"
+
+
+def _short(task: str, algo: str, frames: float, *play: str) -> Entry:
+    return Entry(task, algo, None, 1, (f"max_frames={frames}", "compile=false"), play=play)
+
+
+ENTRIES = (
+    Entry("CartPole-v1", "sapg", 500),
+    Entry("Pendulum-v1", "sapg", -241.6),
+    Entry("Acrobot-v1", "sapg", -82),
+    Entry("MountainCar-v0", "sapg", -105.1),
+    Entry("MountainCarContinuous-v0", "ppo", 92.0),
+    Entry("LunarLander-v3", "sapg", 259.4),
+    Entry("LunarLanderContinuous-v3", "ppo", 281.7),
+    Entry("InvertedPendulum-v4", "sapg", 1000),
+    Entry("InvertedDoublePendulum-v4", "ppo", 9318.5),
+    Entry("Swimmer-v4", "ppo", 131.3),
+    Entry("HalfCheetah-v4", "ppo", 4157.9, beyond=7600),
+    Entry("Foraging-8x8-3p-2f-v3", "mappo", 0.25),
+    Entry("BipedalWalker-v3", "ppo", 319, 1),
+    Entry("Hopper-v4", "ppo", 3211, 1),
+    Entry("Walker2d-v4", "ppo", 3530, 1, beyond=6300),
+    Entry("Ant-v4", "ppo", 6298.3, 1),
+    Entry("Humanoid-v4", "ppo", 6330.9, 1, beyond=10300),
+    Entry("rware-tiny-3ag-v2", "mappo", 11.0, 1),
+    _short("BipedalWalkerHardcore-v3", "ppo", 1e5),
+    _short("HumanoidStandup-v4", "ppo", 5e4),
+    _short("rware-small-4ag-v2", "mappo", 3e4),
+    _short("Pong-v5", "ppo", 1e4),
+    _short("Breakout-v5", "ppo", 6e4),
+    _short("CartpoleSwingup-v1", "ppo", 3e5),
+)
+
+
+def trainings(entry: Entry, out: Path, seeds: tuple[int, ...] = SEEDS) -> list[Training]:
+    """Return the entry's runs."""
+    from sapg_torchrl.app.parsing import compose
+
+    options = (f"task={entry.task}", f"algo={entry.algo}", *entry.options)
+    if compose(options).task.simulator == "envpool":
+        options += ("task.kwargs.num_threads=1",)
+    measure = functools.partial(_play, options=entry.play)
+    return [
+        Training(out / entry.name / f"seed_{seed}", (*options, f"seed={seed}"), measure)
+        for seed in seeds
+    ]
+
+
+def _play(folder: Path, options: tuple[str, ...]) -> dict[str, Any]:
+    from sapg_torchrl.app.cli import main
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        main(["play", f"checkpoint={folder}", *options])
+    return json.loads(printed.getvalue().splitlines()[-1]) | {"frames": read_run(folder).frames}
+
+
+def row(entry: Entry, results: list[dict[str, Any]]) -> list[str]:
+    """Return the cells of an entry, given the results that it has so far."""
+    published = "" if entry.target is None else f"{entry.target:,g}"
+    published += "" if entry.beyond is None else f" ({entry.beyond:,g})"
+    start = [f"`{entry.task}`", entry.algo.upper()]
+    if not results:
+        return [*start, "not run", "", published, "", ""]
+    scores = [result[entry.metric] for result in results]
+    mean = statistics.fmean(scores)
+    short = entry.target is not None and mean < entry.target
+    times = [result["cpu_seconds"] for result in results]
+    return [
+        *start,
+        f"**{_number(mean)}, short**" if short else _number(mean),
+        ", ".join(map(_number, scores)) if len(scores) > 1 else "one",
+        published,
+        f"{statistics.fmean(result['frames'] for result in results) / 1e6:.2g}M",
+        "continued" if None in times else f"{statistics.fmean(times) / 60:.1f}",
+    ]
+
+
+def _number(score: float) -> str:
+    return f"{score:,.{0 if abs(score) >= 1000 else 1 if abs(score) >= 10 else 3}f}"
+
+
+def main() -> None:
+    """Read the arguments, train what is missing, and print the table."""
+    parser = argparse.ArgumentParser("python -m benchmarks.scores", description=__doc__)
+    tasks = list(dict.fromkeys(entry.task for entry in ENTRIES))
+    parser.add_argument("--tasks", nargs="*", choices=tasks, default=tasks, help="those to train")
+    parser.add_argument("--out", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
+    args = parser.parse_args()
+    chosen = [entry for task in args.tasks for entry in ENTRIES if entry.task == task]
+    run_all([x for one in chosen for x in trainings(one, args.out, SEEDS[: one.seeds])], args.jobs)
+    heading = ["`task=`", "Algorithm", "Score", "Seeds", "Published", "Frames", "Minutes"]
+    found = {entry: sorted((args.out / entry.name).glob(f"*/{RESULT}")) for entry in ENTRIES}
+    rows = [row(entry, [json.loads(x.read_text()) for x in own]) for entry, own in found.items()]
+    for cells in (heading, ["---"] * len(heading), *rows):
+        print("| " + " | ".join(cells) + " |")
+
+
+if __name__ == "__main__":
+    main()

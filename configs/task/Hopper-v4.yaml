@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - _control
+
+task:
+  id: Hopper-v4
+num_envs: 64
+max_frames: 1e6
+algo:
+  horizon: 64
+  gamma: 0.995

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - Humanoid-v4
+
+task:
+  id: HumanoidStandup-v4

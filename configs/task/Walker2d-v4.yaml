@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - _control
+
+task:
+  id: Walker2d-v4
+num_envs: 64
+max_frames: 1e6
+algo:
+  horizon: 64
