@@ -5,7 +5,7 @@ ARGS ?=
 SLOW_ADAPTERS = tests/isaacgym tests/envs/test_envpool_hands.py tests/envs/test_workers.py \
 	tests/envs/test_conformance_adapters.py
 
-.PHONY: train test test-simulators test-adapters test-heavy benchmark
+.PHONY: train test test-simulators test-adapters test-heavy benchmark scores study
 
 train: .venv/.core
 	.venv/bin/python train.py $(ARGS)
@@ -28,6 +28,9 @@ test-heavy: .venv-simulators/.installed
 
 benchmark: .venv-benchmarks/.installed
 	.venv-benchmarks/bin/python -m benchmarks $(ARGS)
+
+scores study: .venv-benchmarks/.installed
+	.venv-benchmarks/bin/python -m benchmarks.$@ $(ARGS)
 
 .venv/.core: PACKAGES = -e .
 .venv/.dev: PACKAGES = -e ".[dev,envpool,gymnasium,multiagent,onnx,report,submitit,tensorboard,vmas,wandb,watch]"

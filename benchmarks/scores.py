@@ -13,7 +13,7 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.training import RESULT, Training, run_all
+from benchmarks.training import RESULT, Training, print_table, run_all
 from sapg_torchrl.reporting import read_run
 
 SEEDS = (11, 12, 13)
@@ -130,8 +130,7 @@ def main() -> None:
     heading = ["`task=`", "Algorithm", "Score", "Seeds", "Published", "Frames", "Minutes"]
     found = {entry: sorted((args.out / entry.name).glob(f"*/{RESULT}")) for entry in ENTRIES}
     rows = [row(entry, [json.loads(x.read_text()) for x in own]) for entry, own in found.items()]
-    for cells in (heading, ["---"] * len(heading), *rows):
-        print("| " + " | ".join(cells) + " |")
+    print_table(heading, rows)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,13 @@ def run_all(trainings: Iterable[Training], jobs: int) -> None:
             print(f"{done}/{len(futures)} {futures[future]}: {future.result()}", flush=True)
 
 
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table in Markdown."""
+    print()
+    for cells in (heading, ["---"] * len(heading), *rows):
+        print("| " + " | ".join(cells[: len(heading)]) + " |")
+
+
 def _run(training: Training) -> str:
     from sapg_torchrl.app.cli import main
 

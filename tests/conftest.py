@@ -44,6 +44,9 @@ def sapg(tmp_path, monkeypatch, capsys):
         def play(self, *arguments):
             return json.loads(self("play", *arguments).out.splitlines()[-1])
 
+        def folders(self):
+            return sorted(path.parent for path in tmp_path.glob("*/config.yaml"))
+
         def refused(self, *arguments):
             with pytest.raises(SystemExit) as stop:
                 self(*arguments)

@@ -46,7 +46,8 @@ def test_the_examples_learn(capsys):
 
 @pytest.mark.parametrize("schema", [TrainConfig, PlayConfig, ExportConfig])
 def test_every_option_is_documented(schema):
-    page = (ROOT / "docs/options.md").read_text()
+    pages = ("options", "successors", "agents", "sac")
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in pages)
     assert [name for name, _, _ in options(schema()) if f"`{name}`" not in page] == []
 
 

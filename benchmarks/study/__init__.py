@@ -1,0 +1,1 @@
+"""SAPG against PPO and its successors on the planar hand. docs/study.md has the results."""

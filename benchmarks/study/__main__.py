@@ -1,0 +1,39 @@
+"""Run the study of docs/study.md, redraw its figures and print its tables.
+
+Run it again to go on where it stopped.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+from benchmarks.study.plan import Study
+from benchmarks.training import run_all
+
+
+def main() -> None:
+    """Read the arguments, train what is missing, and show what there is."""
+    parser = argparse.ArgumentParser("python -m benchmarks.study", description=__doc__)
+    parts = ["planar", "cheetah", "figures"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--out", type=Path, default=Path("runs"), help="holds study and scores")
+    parser.add_argument("--figures", type=Path, default=Path("docs/study"))
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
+    parser.add_argument("options", nargs="*", help="for each planar run, such as precision=tf32")
+    args = parser.parse_args()
+    study = Study(args.out / "study", tuple(args.options))
+    if "planar" in args.parts:
+        run_all(study.tuning(), args.jobs)
+        run_all(study.reported(), args.jobs)
+    if "cheetah" in args.parts:
+        from benchmarks.study.agreement import agreement
+
+        run_all([run for runs in agreement(args.out).values() for run in runs], args.jobs)
+    if "figures" in args.parts:
+        from benchmarks.study.showing import show
+
+        show(study, args.out, args.figures)
+
+
+if __name__ == "__main__":
+    main()

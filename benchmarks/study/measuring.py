@@ -1,0 +1,73 @@
+"""What is taken from a finished run of the study."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torchrl.envs import EnvBase, ExplorationType
+
+from sapg_torchrl import keys
+from sapg_torchrl.app import build, tasks
+from sapg_torchrl.app.resume import saved_config
+from sapg_torchrl.app.schema import PLAY_SEED, TrainConfig
+from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.deployment.policy import load_model
+from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.training.checkpoints import load_checkpoint
+from sapg_torchrl.training.run_folder import RunFolder, open_checkpoint
+
+STATES = "states.npz"
+_ENVS, _CHUNK, _SCORED_STEPS, _VISITED_STEPS, _KEPT_STATES = 3072, 8, 400, 104, 4096
+
+
+def measure(folder: Path, *, keep_states: bool) -> dict[str, Any]:
+    """Return the "rate": the deterministic leader's successes in 1,000 steps.
+
+    Successes an episode would not tell good policies apart, as an episode ends at 20.
+    """
+    checkpoint = open_checkpoint(folder)[1]
+    config = saved_config(checkpoint["config"])
+    device = build.build_device(config.device)
+    env = tasks.make_env(
+        config.task, num_envs=_ENVS, device=device, seed=PLAY_SEED, compile_step=config.compile
+    )
+    model = load_model(checkpoint).to(device)
+    leader = int(model.leader)
+    only = {"only_policy": leader, "exploration_type": ExplorationType.DETERMINISTIC}
+    collector, successes = _collector(env, model.member(leader), config, **only), []
+    for _ in range(_SCORED_STEPS // _CHUNK):
+        steps = collector.rollout()
+        successes.append((steps["next", keys.SUCCESSES] - steps[keys.SUCCESSES]).mean())
+    if keep_states:
+        np.savez_compressed(folder / STATES, **_visited(env, config, model, RunFolder(folder)))
+    return {"rate": 1000 * torch.stack(successes).mean().item()}
+
+
+def _visited(
+    env: EnvBase, config: TrainConfig, like: ActorCritic, folder: RunFolder
+) -> dict[str, np.ndarray]:
+    """Sample what all blocks observe, before training and at each of the run's checkpoints."""
+    torch.manual_seed(config.seed)
+    model = build.build_model(config, like.specs).to(env.device)
+    collector = _collector(env, model, config)
+
+    def sample(count: int) -> torch.Tensor:
+        chunks = range(_VISITED_STEPS // _CHUNK)
+        seen = torch.cat(
+            [collector.rollout()[keys.OBSERVATION].flatten(0, 1).clone() for _ in chunks]
+        )
+        return seen[torch.randperm(len(seen), device=seen.device)[:count]].half().cpu()
+
+    untrained, trained, paths = sample(_KEPT_STATES), [], folder.all_checkpoints()
+    for path in paths:
+        model.load_state_dict(load_checkpoint(path)["model"])
+        trained.append(sample(_KEPT_STATES // len(paths)))
+    return {"untrained": untrained.numpy(), "trained": torch.cat(trained).numpy()}
+
+
+def _collector(
+    env: EnvBase, model: ActorCritic, config: TrainConfig, **options: Any
+) -> BlockCollector:
+    options |= {"cuda_graphs": config.cuda_graphs, "return_same_td": True}
+    return BlockCollector(env, model, frames_per_batch=_ENVS * _CHUNK, **options)

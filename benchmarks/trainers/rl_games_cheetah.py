@@ -1,0 +1,78 @@
+"""rl-games' PPO on EnvPool's HalfCheetah-v4, with our preset's settings and our kind of log."""
+
+import importlib.resources
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from omegaconf import OmegaConf
+
+# On top of the config that rl-games ships for this task.
+SETTINGS = {
+    "config": {
+        "num_actors": 192,
+        "horizon_length": 32,
+        "minibatch_size": 768,
+        "schedule_type": "standard",
+        "kl_threshold": 0.016,
+        "use_smooth_clamp": False,
+        "bounds_loss_coef": 1e-4,
+        "print_stats": False,
+    },
+    "network": {
+        "separate": True,
+        "mlp": {"units": [64, 64], "initializer": {"name": "default"}},
+        "space": {
+            "continuous": {
+                "mu_init": {"name": "orthogonal_initializer", "gain": 0.01},
+                "sigma_init": {"val": -0.7},
+            }
+        },
+    },
+}
+
+
+def train(folder: Path, seed: int, max_frames: int, device: str, *, compiled: bool) -> None:
+    """Train from the start, into a run folder that `sapg report` can read."""
+    from rl_games.envs.envpool import Envpool
+    from rl_games.torch_runner import Runner
+
+    from benchmarks.trainers.rl_games import register
+
+    shipped = importlib.resources.files("rl_games") / "configs/mujoco/halfcheetah_envpool.yaml"
+    params: Any = OmegaConf.to_container(OmegaConf.merge(OmegaConf.load(shipped).params, SETTINGS))
+    envs, log, start = params["config"]["num_actors"], folder / "metrics.jsonl", time.perf_counter()
+    folder.mkdir(parents=True, exist_ok=True)
+    about = {"task": {"simulator": "envpool", "id": "HalfCheetah-v4"}, "algo": {"name": "rl-games"}}
+    OmegaConf.save(about | {"seed": seed, "max_frames": max_frames}, folder / "config.yaml")
+    log.write_text("")
+
+    class Logged(Envpool):
+        running, frames = np.zeros(envs), 0
+
+        def step(self, action: np.ndarray) -> Any:
+            result = super().step(action)
+            self.running, self.frames = self.running + result[1], self.frames + envs
+            # All episodes of this task end together.
+            if result[2].all():
+                row = {"frames": self.frames, "seconds": time.perf_counter() - start}
+                with log.open("a") as file:
+                    print(json.dumps(row | {"return": self.running.mean()}), file=file)
+                self.running = np.zeros(envs)
+            return result
+
+    env = Logged("", envs, env_name="HalfCheetah-v4", env_type="gymnasium", seed=seed * envs)
+    params["config"] |= {"device": device, "max_frames": max_frames, "torch_compile": compiled}
+    params["config"] |= {"env_name": register(env), "train_dir": str(folder)}
+    runner = Runner()
+    runner.load({"params": params | {"seed": seed, "torch_threads": torch.get_num_threads()}})
+    runner.run({"train": True})
+
+
+if __name__ == "__main__":
+    _, seed, frames, device, name = sys.argv
+    train(Path(), int(seed), int(frames), device, compiled=name == "rl_games_compiled")

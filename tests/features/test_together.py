@@ -1,0 +1,70 @@
+"""Features with one another, and with resuming, ranks, compilation and export."""
+
+import functools
+
+import pytest
+import torch
+
+from sapg_torchrl.training import Trainer
+from tests.app.envs import Noisy
+from tests.app.test_ranks import finish
+from tests.app.test_resume import NOISY, assert_same_run
+from tests.support import drift_trainer, latest, read_metrics
+from tests.training.test_hot_path import FEATURES, run
+
+PLANAR = ("num_envs=12", "algo.horizon=4", "compile=false", "task.kwargs.steps_per_goal=6")
+PLANAR += ("model.mlp=[8]", "algo.minibatches=2", "task.frame_stack=2", "algo.stagger=12")
+# A linear rate depends on max_frames, which these runs are broken off by.
+MIXES = {name: [x for x in mix if "linear" not in x] for name, mix in FEATURES.items()}
+
+
+@pytest.mark.parametrize("options", MIXES.values(), ids=MIXES)
+def test_a_broken_run_ends_where_an_unbroken_one_does_and_exports(sapg, options):
+    sapg("train", *PLANAR, *options, "max_frames=240", "run_dir=whole")
+    for frames in (96, 240):
+        sapg("train", *PLANAR, *options, f"max_frames={frames}", "run_dir=broken")
+    assert_same_run("whole", "broken")
+    torch.testing.assert_close(
+        latest("whole")["addons"], latest("broken")["addons"], rtol=0, atol=0
+    )
+    leader = int(read_metrics("whole")[-1].get("pbt/leader", 0))
+    assert f"policy {leader} of" in sapg("export", "checkpoint=broken").err
+
+
+def spied_on(**options):
+    """An env in a process that writes down all that ranks must agree on."""
+    step = Trainer.step
+
+    def spy(trainer):
+        metrics = step(trainer)
+        parts = [trainer.model, trainer.learner, *trainer.addons]
+        torch.save([part.state_dict() for part in parts], f"rank{trainer.ranks.rank}.pt")
+        return metrics
+
+    Trainer.step = spy
+    return Noisy(**options)
+
+
+@pytest.mark.parametrize("name", MIXES)
+def test_ranks_agree_on_every_network_and_selection(zygote, name):
+    options = (*NOISY, *MIXES[name], f"task.factory={__name__}.spied_on", "algo.minibatches=1")
+    options += ("algo.pbt.mutation=1",) * (name == "pbt")
+    finish(zygote.start_ranks(2, "train", *options, "max_frames=384", "run_dir=run"))
+    torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), rtol=0, atol=0)
+    last = read_metrics("run")[-1]
+    assert {
+        "cpo": lambda: last["discriminator/loss"] > 0,
+        "epo": lambda: last["evolution/replaced"] == 2,
+        "pbt": lambda: {last[f"policy_{k}/kl_scale"] for k in range(4)} != {1},
+    }[name]()
+
+
+@pytest.mark.parametrize("options", FEATURES.values(), ids=FEATURES)
+def test_they_compile_as_whole_graphs(monkeypatch, options):
+    whole = functools.partial(torch.compile, fullgraph=True, backend="eager", dynamic=False)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: whole(function))
+    torch._dynamo.reset()
+    options = (*options, "algo.epochs=1")
+    expected = run(drift_trainer("cpu", *options), 2)
+    got = run(drift_trainer("cpu", *options, "compile=true"), 2)
+    torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-4)
