@@ -36,8 +36,8 @@ class SacConfig:
     batch_size: int = option(256, POSITIVE)
     buffer_size: int = option(1_000_000, POSITIVE)
     warmup_frames: int = option(5000, NOT_NEGATIVE)
-    updates_per_step: float = option(2.0, POSITIVE)
-    tau: float = option(0.005, FRACTION)
+    updates_per_step: float = option(4.0, POSITIVE)
+    tau: float = option(0.01, (lambda x: 0 < x <= 1, "above 0 and at most 1"))
     alpha: float = option(1.0, POSITIVE)
     learn_alpha: bool = True
     target_entropy: float | None = option(None, FINITE)

@@ -1,0 +1,118 @@
+"""The actor and the Q networks as `SACLoss` sees them. Actions are flat, and in [-1, 1]."""
+
+import math
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, distributions, nn
+
+from sapg_torchrl.errors import require
+from sapg_torchrl.modules import ActorCritic
+from sapg_torchrl.modules.heads import SquashedHead
+from sapg_torchrl.modules.layers import initialize, make_activation
+from sapg_torchrl.modules.network import Network
+
+
+class UnitNormal(distributions.Distribution):
+    """The tanh of a diagonal Gaussian `[B, size]`, with the one method that `SACLoss` calls.
+
+    TorchRL's `TanhNormal` reads its bounds on the host, which stalls a GPU and cannot be traced.
+    """
+
+    has_rsample = True
+
+    def __init__(self, loc: Tensor, scale: Tensor) -> None:
+        self.loc, self.scale = loc, scale
+        super().__init__(loc.shape[:-1], loc.shape[-1:], validate_args=False)
+
+    def rsample_and_log_prob(self, sample_shape: Any = ()) -> tuple[Tensor, Tensor]:
+        """Return a sample and its log-density, which stays exact where the tanh rounds to 1."""
+        noise = torch.randn(*sample_shape, *self.loc.shape, device=self.loc.device)
+        x = self.loc + self.scale * noise
+        gaussian = -0.5 * (noise.square() + math.log(2 * math.pi)) - self.scale.log()
+        log_slope = 2 * (math.log(2) - x - nn.functional.softplus(-2 * x))
+        return x.tanh(), (gaussian - log_slope).sum(-1)
+
+
+class UnitActor(TensorDictModuleBase):
+    """A model's policy, before it is stretched over the env's range.
+
+    The model is no submodule, so the loss uses it in place and swaps no weights in on each call.
+    """
+
+    model: ActorCritic
+
+    def __init__(self, model: ActorCritic) -> None:
+        super().__init__()
+        require(
+            isinstance(model.action_head, SquashedHead),
+            "SAC needs a squashed policy. Set model.squash=true, and fine-tune only from SAC runs.",
+        )
+        require(
+            model.num_policies == 1 and model.trunk.state_key is None,
+            "SAC trains one policy on single steps. Set num_blocks=1 and model.rnn=null.",
+        )
+        self.__dict__["model"] = model
+        self.in_keys = list(model.trunk.encoder.in_keys)
+        self.dist_sample_keys, self.log_prob_keys = [model.specs.action_key], ["action_log_prob"]
+        self.out_keys: list[str] = []
+
+    def get_dist(self, tensordict: TensorDictBase) -> UnitNormal:
+        """Return the distribution of actions for observations `[B]`."""
+        step = tensordict.select(*self.in_keys)
+        self.model.get_dist(step)
+        loc, scale = (step[key].reshape(len(step), -1) for key in ("loc", "scale"))
+        return UnitNormal(loc, scale)
+
+
+class QNetwork(TensorDictModuleBase):
+    """Writes the "state_action_value" of the critic's observations and an action.
+
+    The action joins the encoded observations at the input of the MLP.
+
+    Args:
+        model: Has the specs, the precision and the normaliser.
+        network: The layers.
+    """
+
+    def __init__(self, model: ActorCritic, network: Network) -> None:
+        super().__init__()
+        require(network.rnn is None, "A Q network cannot be recurrent. Drop model.critic.rnn.")
+        specs, self._halved = model.specs, model.precision == "bf16"
+        spec = specs.observation if specs.critic_observation is None else specs.critic_observation
+        self.encoder = network.build(spec, vector_size=1, state_key="unused").encoder
+        # SACLoss would copy a submodule's statistics, and the copies would never move.
+        del self.encoder.norm
+        vars(self.encoder)["norm"] = (model.critic_trunk or model.trunk).encoder.norm
+        require(
+            not list(self.encoder.buffers()),
+            "model.module has buffers, which SAC's target networks cannot follow. Remove them, or "
+            "set model.critic.module=null.",
+        )
+        self._action_key, self.d2rl = specs.action_key, network.d2rl
+        self.in_keys = [*self.encoder.in_keys, specs.action_key]
+        self.out_keys = ["state_action_value"]
+
+        given, widths = self.encoder.out_size + specs.action.shape.numel(), network.mlp
+        inputs = [given, *[width + given * network.d2rl for width in widths[:-1]]]
+        self.layers = nn.ModuleList(map(nn.Linear, inputs, widths))
+        self.layer_norms = nn.ModuleList(nn.LayerNorm(n) for n in widths if network.layer_norm)
+        self.activation, self.head = make_activation(network.activation), nn.Linear(widths[-1], 1)
+        if network.initializer is not None:
+            initialize(list(self.layers), network.initializer, network.initializer_gain)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        action = tensordict[self._action_key]
+        with torch.autocast(action.device.type, torch.bfloat16) if self._halved else nullcontext():
+            features = self._mlp(torch.cat([self.encoder(tensordict), action], -1))
+        return tensordict.empty().set("state_action_value", self.head(features.float()))
+
+    def _mlp(self, given: Tensor) -> Tensor:
+        x = given
+        for depth, layer in enumerate(self.layers):
+            x = layer(torch.cat([x, given], -1) if self.d2rl and depth > 0 else x)
+            x = self.activation(self.layer_norms[depth](x) if self.layer_norms else x)
+        return x

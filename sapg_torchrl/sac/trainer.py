@@ -1,0 +1,77 @@
+"""One iteration of SAC: collect, store, and learn from what is stored."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.errors import require
+from sapg_torchrl.sac.learner import SACLearner
+from sapg_torchrl.sac.replay import ReplayMemory
+from sapg_torchrl.training import Addon, Trainer
+
+logger = logging.getLogger(__name__)
+
+
+class SACTrainer(Trainer):
+    """A `Trainer` that learns from a replay buffer.
+
+    Args:
+        collector: Gives the rollouts of the learner's model.
+        learner: Takes the steps.
+        replay: Stores each rollout, after the addons have seen it.
+        addons: As for `Trainer`, but their `on_batch` is not called.
+        batch_size: The transitions in a step, on each rank.
+        updates: The steps in an iteration.
+        warmup_frames: No step is taken until all ranks together have collected this many frames.
+            The count starts again where a run goes on without its buffer.
+        stop_score: Finish once the return reaches this.
+    """
+
+    def __init__(
+        self,
+        collector: BlockCollector,
+        learner: SACLearner,
+        replay: ReplayMemory,
+        addons: Sequence[Addon] = (),
+        *,
+        batch_size: int = 256,
+        updates: int = 1,
+        warmup_frames: int = 0,
+        stop_score: float | None = None,
+    ) -> None:
+        require(batch_size >= 1 and updates >= 1, "batch_size and updates must be at least 1.")
+        # Trainer is typed for the on-policy learner, but only its `_learn` needs that one.
+        addons = [*addons, replay]
+        super().__init__(
+            learner.model, collector, cast(Any, learner), addons, stop_score=stop_score
+        )
+        self.replay, self.batch_size, self.updates = replay, batch_size, updates
+        self.warmup_frames = warmup_frames
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if not len(self.replay) and self.ranks.rank == 0:
+            logger.info(
+                "The replay buffer was not saved, or the ranks, envs or device differ. The policy "
+                "collects %d frames before learning goes on.",
+                self.warmup_frames,
+            )
+
+    def _learn(self, rollout: TensorDictBase) -> dict[str, Tensor]:
+        learner, replay = cast(SACLearner, self.learner), self.replay
+        learner.update_statistics(rollout)
+        frames = replay.rollouts * (self.collector.frames - self._frames_before)
+        if self.ranks.any(frames < self.warmup_frames):
+            # A gradient of NaN would tell the monitor that the steps had failed.
+            figures = learner.update(()) | {"grad_norm": torch.zeros_like(learner.lr)}
+        elif self.ranks.any(not len(replay)):
+            skipped = torch.full_like(learner.lr, self.updates)
+            figures = learner.update(()) | {"skipped_updates": skipped}
+        else:
+            figures = learner.update(replay.sample(self.batch_size) for _ in range(self.updates))
+        return figures | {"buffer_rows": torch.full_like(learner.lr, len(replay))}
