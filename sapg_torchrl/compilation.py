@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import inspect
 import logging
 import os
 import shutil
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CODE_GUARDS = {"BUILTIN_MATCH", "CLASS_MATCH", "CLOSURE_MATCH", "FUNCTION_MATCH", "MODULE_MATCH"}
+_ISOLATES = "isolate_recompiles" in inspect.signature(torch.compile).parameters
 
 
 def missing_compiler(device: torch.device) -> str | None:
@@ -66,7 +68,7 @@ def maybe_compile(
         _warn_once(missing)
         return function
     # On the CPU the pattern matcher turns a product and a bias into addmm, which is slower there.
-    options = {
+    options: Any = {
         "fallback_random": True,
         "pattern_matcher": device.type != "cpu",
         "cpp.enable_floating_point_contract_flag": "fast",
@@ -75,8 +77,8 @@ def maybe_compile(
     }
     # Isolated, as each collector or learner would otherwise use up one shared recompile budget.
     # PyTorch 2.11, which Isaac Lab pins, cannot do that, and gets a larger budget instead.
-    isolated: Any = {"isolate_recompiles": True} if torch.__version__ >= (2, 13) else {}
-    compiled = torch.compile(function, dynamic=False, options=options, **isolated)  # type: ignore[call-overload]
+    isolated: Any = {"isolate_recompiles": True} if _ISOLATES else {}
+    compiled = torch.compile(function, dynamic=False, options=options, **isolated)
     if not isolated:
         compiled = torch._dynamo.config.patch(recompile_limit=64)(compiled)
     # Both passes of a custom function are traced into the graph, and so into the cache's key.

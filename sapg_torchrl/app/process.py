@@ -54,9 +54,10 @@ def explaining_lack_of_memory(config: TrainConfig) -> Iterator[None]:
         on_cpu = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
         if not (on_cpu or "out of memory" in str(error)):
             raise
+        sac = " So does a smaller algo.sac.buffer_size." * (config.algo.name == "sac")
         raise UsageError(
             f"Out of {'host' if on_cpu else 'GPU'} memory. Lower num_envs ({config.num_envs}) or "
             f"algo.horizon ({config.algo.horizon}), or raise algo.minibatches "
             f"({config.algo.minibatches}). A smaller model.mlp or model.rnn_units, and "
-            "precision=bf16, also save memory."
+            f"precision=bf16, also save memory.{sac}"
         ) from error

@@ -61,7 +61,7 @@ class AlgoConfig:
     lr: float = option(3e-4, NOT_NEGATIVE)
     target_kl: float | None = option(0.016, POSITIVE)
     max_lr: float = option(1e-2, POSITIVE)
-    max_grad_norm: float = option(1.0, POSITIVE)
+    max_grad_norm: float = option(1.0, (lambda x: x > 0, "a positive number or inf"))
     gamma: float = option(0.99, FRACTION)
     lmbda: float = option(0.95, FRACTION)
     reward_scale: float = option(1.0, POSITIVE)

@@ -165,6 +165,7 @@ def _idle_in_algo(config: TrainConfig) -> list[Idle]:
     schedule = f"algo.lr_schedule={algo.lr_schedule}"
     idle: list[Idle] = [
         (algo.name == "sac", chosen, _ON_POLICY),
+        (algo.name == "sac" and algo.curiosity.weight is None, chosen, ("algo.minibatches",)),
         (algo.name != "sac", chosen, ("algo.sac.*",)),
         (algo.name == "pbt", chosen, sharing),
         (algo.name != "pbt", chosen, ("algo.pbt.*",)),

@@ -32,7 +32,8 @@ def observation_spec(space: Any) -> Composite:
     def convert(space: Any) -> TensorSpec:
         if isinstance(space, spaces.Dict):
             return Composite({name: convert(part) for name, part in space.items()})
-        if isinstance(space, spaces.Tuple | spaces.MultiDiscrete):
+        flat = isinstance(space, spaces.MultiDiscrete) and len(space.shape) == 1
+        if flat or isinstance(space, spaces.Tuple):
             return Composite({str(k): convert(space[k]) for k in range(len(space))})
         if isinstance(space, spaces.Box | spaces.MultiBinary):
             dtype = torch.uint8 if space.dtype == "uint8" else torch.float32

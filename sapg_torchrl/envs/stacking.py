@@ -14,6 +14,9 @@ from sapg_torchrl.envs import hooks
 from sapg_torchrl.errors import require
 from sapg_torchrl.rows import where_rows
 
+# Where the stacks wait while the env below is given single frames.
+_HELD = "_stacks"
+
 
 class FrameStack(TransformedEnv):
     """Gives an env's latest observations as `[N, frames, ...]`, the oldest first.
@@ -35,9 +38,9 @@ class FrameStack(TransformedEnv):
     def step_and_maybe_reset(
         self, tensordict: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
-        stack = self.transform
-        outcome, following = hooks.step_and_maybe_reset(self.base_env, stack.inv(tensordict))
-        outcome, following = stack._step(tensordict, outcome.copy()), following.copy()
+        stack, inner = self.transform, self.transform.inv(tensordict)
+        outcome, following = hooks.step_and_maybe_reset(self.base_env, inner.exclude(_HELD))
+        outcome, following = stack._step(inner, outcome.copy()), following.copy()
         for key in stack.in_keys:
             following[key] = where_rows(outcome["done"], stack.filled(following[key]), outcome[key])
         return tensordict.set("next", outcome), following
@@ -54,11 +57,12 @@ class _Stack(Transform):
         return frame.unsqueeze(1).repeat_interleave(self.frames, 1)
 
     def inv(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return tensordict.copy().update({key: tensordict[key][:, -1] for key in self.in_keys})
+        inner = tensordict.copy().set(_HELD, tensordict.select(*self.in_keys))
+        return inner.update({key: tensordict[key][:, -1] for key in self.in_keys})
 
     def _step(self, tensordict: TensorDictBase, outcome: TensorDictBase) -> TensorDictBase:
         for key in self.in_keys:
-            stack = torch.cat([tensordict[key][:, 1:], outcome[key].unsqueeze(1)], 1)
+            stack = torch.cat([tensordict[_HELD][key][:, 1:], outcome[key].unsqueeze(1)], 1)
             if (first := outcome.get(keys.IS_INIT, None)) is not None:
                 stack = where_rows(first, self.filled(outcome[key]), stack)
             outcome[key] = stack

@@ -40,7 +40,7 @@ class Population(ActorCritic):
 
     def member(self, policy_id: int) -> ActorCritic:
         """Return a copy that has this member's weights alone."""
-        alone = copy.deepcopy(self)
+        alone: ActorCritic = copy.deepcopy(self)
         alone.__class__ = ActorCritic
         del alone.leader
         alone.leader = policy_id

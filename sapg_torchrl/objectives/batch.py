@@ -83,9 +83,9 @@ class BatchMaker:
             f"sequence_length={length} must divide the rollout's {horizon} steps.",
         )
         own = self._own(rollout, replay, names).reshape(-1, length)
-        layout = Blocks(num_envs, self.num_policies), horizon // length, own[keys.MASK].device
-        draws = [self.aggregation.draw(*layout)]
-        draws += [] if self.coupling is None else [self.coupling.draw(*layout)]
+        blocks, device = Blocks(num_envs, self.num_policies), own[keys.MASK].device
+        sources = [x for x in (self.aggregation, self.coupling) if x is not None]
+        draws = [source.draw(blocks, horizon // length, device) for source in sources]
         samples, learner = (torch.cat(part) for part in zip(*draws, strict=True))
         parts = [own]
         if len(samples) > 0:

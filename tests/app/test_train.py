@@ -31,7 +31,7 @@ def test_a_run_folder(sapg):
     config = yaml.safe_load((run / "config.yaml").read_text())
     assert (config["num_envs"], config["model"]["mlp"], config["num_blocks"]) == (12, [8], 6)
     checkpoint = torch.load(run / "checkpoints/00000005.pt", weights_only=True)
-    assert (checkpoint["format_version"], checkpoint["config"]) == (2, config)
+    assert (checkpoint["format_version"], checkpoint["config"]) == (3, config)
 
     rows = read_metrics(run)
     assert [(row["iteration"], row["frames"]) for row in rows] == [(i, 48 * i) for i in range(1, 6)]

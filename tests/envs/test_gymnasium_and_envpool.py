@@ -83,11 +83,11 @@ def test_an_unknown_id_or_option_is_named(adapter):
 @pytest.mark.parametrize(
     "space",
     [
-        {"action_space": spaces.MultiDiscrete([2, 3])},
+        {"action_space": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)])},
         {"action_space": spaces.Discrete(3, start=-1)},
-        {"observation_space": spaces.Tuple([spaces.Discrete(2)])},
+        {"observation_space": spaces.MultiDiscrete([2, 3], start=[1, 1])},
     ],
 )
 def test_an_unsupported_space_is_named(space):
-    with pytest.raises(UsageError, match=r"space (MultiDiscrete|Discrete|Tuple).* not supported"):
+    with pytest.raises(UsageError, match=r"space (Discrete|Tuple).* not supported"):
         vector(lambda: Clock(**space))

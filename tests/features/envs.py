@@ -141,12 +141,12 @@ class Lopsided(Quiz):
 
 
 class Corridor(SimulatorEnv):
-    """Only its far end pays, 14 steps away. A step back leads to the start, and 16 are allowed."""
+    """Only its far end pays, 12 steps away. Two of three actions lead back to the start."""
 
     def __init__(self, num_envs, device="cpu", seed=0):
         super().__init__(
             num_envs=num_envs,
-            observation_spec=Categorical(15),
+            observation_spec=Categorical(13),
             action_spec=Categorical(3),
             reset_style=ResetStyle.SAME_STEP,
         )
@@ -159,8 +159,8 @@ class Corridor(SimulatorEnv):
         return self.place
 
     def _advance(self, action):
-        final, clock = (self.place + 1) * (action == 1), self.clock + 1
-        arrived, late = final == 14, clock == 16
+        final, clock = (self.place + 1) * (action == self.place % 3), self.clock + 1
+        arrived, late = final == 12, clock == 16
         self.place, self.clock = final * ~(arrived | late), clock * ~(arrived | late)
         return SimulatorStep(self.place, arrived, arrived, late, final)
 

@@ -29,7 +29,7 @@ def test_a_deep_rnn_after_the_mlp_carries_a_cue_and_exports(sapg):
 
 
 def test_memory_kept_across_episodes_carries_what_the_last_one_showed(sapg):
-    options = (*quick("Habit", 20), "model.rnn=gru", "model.rnn_units=6")
+    options = (*quick("Habit", 30), "model.rnn=gru", "model.rnn_units=16", "algo.lr=0.03")
     assert score(sapg, *options, play=["num_envs=12"]) < 0.6
     # Nothing tells the first of each env's 32 episodes.
     assert score(sapg, *options, "model.rnn_keep_memory=true", play=["num_envs=12"]) > 0.95
@@ -80,16 +80,17 @@ def test_the_mirror_image_is_learned_without_being_seen(sapg):
 
 
 def test_curiosity_solves_a_sparse_task_that_the_same_run_without_it_fails(sapg):
-    options = (*quick("Corridor", 140), "algo.horizon=16", "num_envs=64", "algo.gamma=0.95")
+    options = (*quick("Corridor", 160), "algo.horizon=16", "num_envs=64", "algo.gamma=0.95")
     options += ("stop_score=0.5", "algo.entropy_coeff=0.01")
     assert score(sapg, *options) == 0
-    curious = ("algo.curiosity.weight=1", "algo.curiosity.features=0", "algo.curiosity.mlp=[16]")
+    curious = ("algo.curiosity.weight=1", "algo.curiosity.features=0", "algo.curiosity.mlp=[]")
+    curious += ("algo.curiosity.lr=0.01", "algo.curiosity.epochs=4")
     assert score(sapg, *options, *curious) == 1
-    rows = read_metrics(f"run{len(options) + 3}")
+    rows = read_metrics(f"run{len(options) + 5}")
     # The intrinsic reward is logged apart, and the run stops at its score.
     assert (rows[0]["return"], rows[0]["curiosity/reward"] > 0) == (0, True)
     assert [row["solved"] for row in rows[-2:]] == [0, 1]
-    assert "reached stop_score" in sapg("train", f"run_dir=run{len(options) + 3}").err
+    assert "reached stop_score" in sapg("train", f"run_dir=run{len(options) + 5}").err
 
 
 @pytest.mark.parametrize(

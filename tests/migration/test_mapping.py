@@ -29,7 +29,8 @@ def test_absent_keys_take_the_defaults_of_rl_games(tmp_path):
         **{"num_envs": 6, "max_frames": 336, "seed": 11, "precision": "fp32"},
         "algo": {
             **{"form": "reference", "horizon": 8, "epochs": 3, "minibatch_size": 24},
-            **{"lr": 0.0003, "lr_schedule": "constant", "max_grad_norm": 1e30, "weight_decay": 0},
+            **{"lr": 0.0003, "lr_schedule": "constant", "weight_decay": 0},
+            "max_grad_norm": float("inf"),
             **{"gamma": 0.9, "lmbda": 0.8, "bootstrap_timeouts": True, "normalize_advantage": True},
             **{"surrogate": "clipped", "clip_epsilon": 0.3, "clip_value": None},
             **{"critic_coeff": 1.5, "entropy_coeff": 0.02},

@@ -13,6 +13,7 @@ from torchrl.data import (
     Categorical,
     Composite,
     MultiCategorical,
+    MultiOneHot,
     OneHot,
     Unbounded,
 )
@@ -109,6 +110,15 @@ def test_actions_have_the_specs_layout_also_after_a_round_trip(action):
 
 
 @pytest.mark.parametrize("action", [MultiCategorical([2, 3]), Binary(3), Categorical(3, (2,))])
+def test_several_choices_stay_within_their_spec(action):
+    specs = EnvSpecs.from_dict(EnvSpecs(VECTOR, action).to_dict())
+    with set_exploration_type(ExplorationType.RANDOM):
+        out = ActorCritic(specs)(VECTOR.rand((50,)))
+    assert action.expand(50, *action.shape).is_in(out["action"])
+    assert out["action_log_prob"].shape == (50,)
+
+
+@pytest.mark.parametrize("action", [MultiOneHot([2, 3]), Bounded(0, 9, (2,), dtype=torch.int64)])
 def test_other_actions_are_refused(action):
     with pytest.raises(UsageError, match="not supported"):
         ActorCritic(EnvSpecs(VECTOR, action))

@@ -8,7 +8,7 @@ from sapg_torchrl.app.rl_games.sections import REQUIRED, UNREAD, Section
 from sapg_torchrl.app.rules import FINITE, FRACTION, POSITIVE
 from sapg_torchrl.errors import require
 
-NO_CLIP = 1e30
+NO_CLIP = float("inf")
 """A gradient norm that is never reached. The option takes neither inf nor null."""
 
 _MODELS = ("continuous_a2c_logstd", "discrete_a2c", "multi_discrete_a2c")
