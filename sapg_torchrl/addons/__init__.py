@@ -6,6 +6,7 @@ from sapg_torchrl.addons.discriminator import Discriminator
 from sapg_torchrl.addons.evolution import Evolution
 from sapg_torchrl.addons.pbt import PopulationBasedTraining
 from sapg_torchrl.addons.rewards import RewardNormalizer, RewardShaper
+from sapg_torchrl.addons.self_play import SelfPlay
 from sapg_torchrl.addons.staggering import Staggering
 from sapg_torchrl.addons.symmetries import Symmetries
 
@@ -17,6 +18,7 @@ __all__ = [
     "PopulationBasedTraining",
     "RewardNormalizer",
     "RewardShaper",
+    "SelfPlay",
     "Staggering",
     "Symmetries",
 ]

@@ -1,5 +1,6 @@
 """Batched simulators as TorchRL envs. Each imports its simulator only when it is built."""
 
+from sapg_torchrl.envs.agents import MultiAgentGymnasiumEnv, PettingZooEnv, SelfPlayEnv, VmasEnv
 from sapg_torchrl.envs.brax import BraxEnv
 from sapg_torchrl.envs.envpool import EnvPoolEnv
 from sapg_torchrl.envs.gymnasium import GymnasiumEnv
@@ -19,9 +20,13 @@ __all__ = [
     "IsaacGymEnv",
     "IsaacLabEnv",
     "MjlabEnv",
+    "MultiAgentGymnasiumEnv",
+    "PettingZooEnv",
     "PlanarHandEnv",
     "ResetStyle",
+    "SelfPlayEnv",
     "SimulatorEnv",
     "SimulatorStep",
+    "VmasEnv",
     "WorkerEnv",
 ]

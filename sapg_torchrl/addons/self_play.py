@@ -1,0 +1,153 @@
+"""Self-play against earlier copies of the leader."""
+
+import copy
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.modules import set_recurrent_mode
+
+from sapg_torchrl import keys
+from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.envs import hooks
+from sapg_torchrl.errors import require
+from sapg_torchrl.modules import ActorCritic, Population
+from sapg_torchrl.rows import where_rows
+from sapg_torchrl.training import Addon
+
+
+class SelfPlay(Addon):
+    """Gives the env frozen copies of the leader to play, and renews the oldest as it beats them.
+
+    Env i plays copy i modulo `opponents`, so every block meets every age. The copies sample their
+    moves. Put it before the addons that change rewards.
+
+    Args:
+        model: The model that is trained.
+        collector: Its env has `set_opponent`, as `SelfPlayEnv` does.
+        score: The mean reward of a game that the leader must exceed.
+        games: How many of its games the mean needs, over all ranks. Newer ones displace older.
+        opponents: The number of copies.
+
+    Attributes:
+        copies: The opponents.
+        refreshes: How many have been replaced. The oldest is that number modulo `opponents`.
+    """
+
+    def __init__(
+        self,
+        model: ActorCritic,
+        collector: BlockCollector,
+        *,
+        score: float = 0.1,
+        games: int = 100,
+        opponents: int = 4,
+    ) -> None:
+        rows, device = len(collector.policy_id), collector.device
+        set_opponent = hooks.optional(collector.env, "set_opponent")
+        require(set_opponent is not None, "Self-play needs an env with a set_opponent method.")
+        require(
+            not isinstance(model, Population),
+            "algo=pbt cannot be combined with self-play, as its leader changes. Use algo=sapg.",
+        )
+        require(games >= 1, f"algo.self_play.games must be at least 1, not {games}.")
+        require(
+            1 <= opponents <= rows,
+            f"Each of algo.self_play.opponents={opponents} needs an env, and there are {rows}. "
+            f"Choose from 1 to {rows}, or raise num_envs.",
+        )
+        self.model, self.ranks, self.score, self.games = model, collector.ranks, score, games
+        self.copies = [_frozen_actor(model) for _ in range(opponents)]
+        self.refreshes = torch.zeros((), dtype=torch.int64, device=device)
+        self._mean, self._count = torch.zeros((), device=device), torch.zeros((), device=device)
+        self._running = torch.zeros(rows, device=device)
+        self._memory = torch.zeros(rows, model.trunk.state_size, device=device)
+        self._leading = collector.policy_id == 0
+        set_opponent(self.act)
+
+    @torch.no_grad()
+    def act(self, seen: TensorDictBase, turn: Tensor) -> Tensor:
+        """Return the opponents' actions in all envs. Memory moves on where it is their `turn`."""
+        device, state_key = self._memory.device, self.model.trunk.state_key
+        seen, turn = seen.to(device), turn.to(device).unsqueeze(1)
+        spec = self.model.specs.action
+        actions = turn.new_empty((len(turn), *spec.shape), dtype=spec.dtype)
+        for k, opponent in enumerate(self.copies):
+            share = slice(k, None, len(self.copies))
+            own, memory = seen[share], self._memory[share]
+            if state_key:
+                own[state_key] = memory
+            with set_recurrent_mode(False):
+                choice = opponent.get_dist(own)
+            actions[share] = choice.rsample() if choice.has_rsample else choice.sample()
+            if state_key:
+                memory.copy_(where_rows(turn[share], own["next", state_key], memory))
+        return actions
+
+    def before_rollout(self, iteration: int) -> None:
+        # Only now have all ranks the same weights, and a first guess at the normaliser.
+        if iteration == 0:
+            self._renew(self.refreshes.new_ones(len(self.copies), dtype=torch.bool))
+
+    def on_rollout(self, rollout: TensorDictBase) -> None:
+        usable, history = rollout[keys.MASK], []
+        reward = torch.where(usable, rollout["next", "reward"].float().sum(-1), 0.0)
+        for paid, first in zip(reward.unbind(1), rollout[keys.IS_INIT].unbind(1), strict=True):
+            self._running = torch.where(first.squeeze(1), 0.0, self._running) + paid
+            history.append(self._running)
+        ended = rollout["next", "done"].squeeze(-1) & usable & self._leading.unsqueeze(1)
+        sums = [torch.where(ended, torch.stack(history, 1), 0.0).sum(), ended.float().sum()]
+        total, new = self.ranks.sum_(torch.stack(sums))
+        kept = (self.games - new).clamp_min(0).minimum(self._count)
+        self._count = kept + new
+        self._mean = (self._mean * kept + total) / self._count.clamp_min(1)
+
+    def after_update(self, rollout: TensorDictBase, iteration: int) -> dict[str, Tensor]:
+        mean, count = self._mean, len(self.copies)
+        due = (self._count >= self.games) & (mean > self.score)
+        self._renew(due & (torch.arange(count, device=due.device) == self.refreshes % count))
+        self.refreshes = self.refreshes + due
+        self._mean, self._count = mean.masked_fill(due, 0.0), self._count.masked_fill(due, 0.0)
+        return {"self_play/score": mean, "self_play/refreshes": self.refreshes.float()}
+
+    @torch.no_grad()
+    def _renew(self, chosen: Tensor) -> None:
+        """Give the `chosen` copies the model's weights and normalisers."""
+        current = _tensors(self.model)
+        for opponent, flag in zip(self.copies, chosen, strict=True):
+            for name, own in _tensors(opponent).items():
+                own.copy_(torch.where(flag, current[name], own))
+
+    def state_dict(self) -> dict[str, Any]:
+        copies = [opponent.state_dict() for opponent in self.copies]
+        return {
+            "copies": copies,
+            "refreshes": self.refreshes,
+            "mean": self._mean,
+            "count": self._count,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for k, opponent in enumerate(self.copies):
+            opponent.load_state_dict(state["copies"][k % len(state["copies"])])
+        self.refreshes, self._mean, self._count = (
+            state[name].to(self._memory.device) for name in ("refreshes", "mean", "count")
+        )
+
+    def own_state(self) -> dict[str, Any]:
+        return {"running": self._running, "memory": self._memory}
+
+    def load_own_state(self, state: dict[str, Any]) -> None:
+        self._running = state["running"].to(self._memory.device)
+        self._memory.copy_(state["memory"])
+
+
+def _frozen_actor(model: ActorCritic) -> ActorCritic:
+    actor = copy.deepcopy(model).requires_grad_(False)
+    actor.critic_trunk = None
+    return actor
+
+
+def _tensors(model: ActorCritic) -> dict[str, Tensor]:
+    return dict(model.named_parameters()) | dict(model.named_buffers())

@@ -1,0 +1,85 @@
+"""One action spec for agents whose own specs may differ."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
+
+from sapg_torchrl.actions import ActionBounds
+from sapg_torchrl.errors import require
+from sapg_torchrl.specs import choices
+
+
+class SharedAction(nn.Module):
+    """Pads the agents' actions to the largest, and brings each back into its agent's range.
+
+    Attributes:
+        spec: The action that the policy takes for any agent.
+        padded: Whether the agents' specs differ.
+        classes: The number of classes of each choice of `spec`. Empty if it is continuous.
+        places: For each agent, where its own classes are among the flags of a mask.
+    """
+
+    low: Tensor
+    high: Tensor
+    exists: Tensor
+    idle: Tensor
+
+    def __init__(self, specs: Sequence[TensorSpec]) -> None:
+        super().__init__()
+        own = [choices(spec) for spec in specs]
+        require(
+            all(own) or not any(own),
+            "Some agents' actions are discrete and others' continuous, but all share one network. "
+            "Wrap the game so that they are of one kind.",
+        )
+        self.padded = any(spec != specs[0] for spec in specs)
+        if any(own):
+            high = _padded([torch.tensor(counts) - 1 for counts in own])
+            low, most = torch.zeros_like(high), high.amax(0) + 1
+            widest = Categorical(int(most)) if len(most) == 1 else MultiCategorical(most)
+        else:
+            bounds = [ActionBounds(spec) for spec in specs]
+            low, high = _padded([x.low for x in bounds]), _padded([x.high for x in bounds])
+            # An agent's padding must not widen the range of the others.
+            lowest = _padded([x.low for x in bounds], torch.inf).amin(0)
+            highest = _padded([x.high for x in bounds], -torch.inf).amax(0)
+            widest = Bounded(lowest, highest, lowest.shape)
+        self.spec = widest if self.padded else specs[0]
+        self.classes = choices(self.spec)
+
+        starts = np.cumsum([0, *self.classes])[:-1]
+        self.places = [
+            [int(start) + k for start, n in zip(starts, counts, strict=False) for k in range(n)]
+            for counts in own
+        ]
+        idle = torch.zeros(sum(self.classes), dtype=torch.bool)
+        idle[starts.tolist()] = True
+        exists = idle.repeat(len(specs), 1)
+        for row, places in zip(exists, self.places, strict=True):
+            row[places] = True
+        for name, x in {"low": low, "high": high, "exists": exists, "idle": idle}.items():
+            self.register_buffer(name, x, persistent=False)
+
+    def forward(self, action: Tensor) -> Tensor:
+        """Return `[games, agents, numbers]` for rows of actions. An agent's own come first."""
+        action = action.reshape(-1, *self.low.shape)
+        return action.clamp(self.low, self.high) if self.padded else action
+
+    def mask(self, given: Tensor | None, alive: Tensor) -> Tensor:
+        """Return the legal classes `[games, agents, classes]`. The dead have only the first.
+
+        A choice that is left with no class gets all those that its agent has.
+        """
+        legal = self.exists
+        if given is not None:
+            parts = (given & legal).split_with_sizes(self.classes, -1)
+            legal = legal & torch.cat([x | ~x.any(-1, keepdim=True) for x in parts], -1)
+        return torch.where(alive.unsqueeze(-1), legal, self.idle)
+
+
+def _padded(rows: list[Tensor], fill: float = 0.0) -> Tensor:
+    return pad_sequence([row.flatten() for row in rows], batch_first=True, padding_value=fill)

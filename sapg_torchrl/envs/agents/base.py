@@ -1,0 +1,141 @@
+"""The base class for games in which all agents act at once."""
+
+import abc
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torchrl.data import TensorSpec, Unbounded
+
+from sapg_torchrl import keys
+from sapg_torchrl.envs.agents.actions import SharedAction
+from sapg_torchrl.envs.agents.views import Teams, Views
+from sapg_torchrl.envs.simulator import Array, Observation, ResetStyle, SimulatorEnv, SimulatorStep
+from sapg_torchrl.errors import require
+from sapg_torchrl.rows import where_rows
+
+OPTIONS = ("critic", "agent_ids", "teams", "death_reward")
+"""The keywords that an adapter hands to `MultiAgentEnv`. Any others are the game's."""
+
+
+class Agent(NamedTuple):
+    """An agent's name, and the specs of its own observation and action."""
+
+    name: str
+    observation: TensorSpec
+    action: TensorSpec
+
+
+class Scene(NamedTuple):
+    """What the agents of all games see. Each array starts with `[games, agents]`.
+
+    Attributes:
+        observation: As `Views.own` describes it.
+        alive: The agents that take part. The others' entries are not read.
+        mask: The legal classes at `SharedAction.places`, if the game tells them.
+    """
+
+    observation: Array
+    alive: Array
+    mask: Array | None = None
+
+
+class MultiAgentEnv(SimulatorEnv):
+    """Games of A agents, as rows: agent a of game g is row g * A + a.
+
+    All rows of a game end together. An agent that leaves earlier gets its last reward, and from
+    then on `death_reward` and zeros for an observation, in the others' critics too.
+
+    Args:
+        members: The agents of one game.
+        num_envs: How many games.
+        device: Where outputs go.
+        masked: Whether scenes have a mask.
+        critic: Whose observations an agent's critic reads, after its own: nobody's ("local"), its
+            team's ("policy") or everyone's ("global").
+        agent_ids: What follows an observation: "none", the agent's "index" over A, or "one_hot".
+        teams: The members of each, by name or number. By default, agents whose names differ only
+            in a final number. If there are several, a one-hot team id follows the agent's id.
+        death_reward: The reward of each step after an agent has left.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Agent],
+        *,
+        num_envs: int,
+        device: torch.device | str,
+        masked: bool = False,
+        critic: str = "policy",
+        agent_ids: str = "none",
+        teams: Teams | None = None,
+        death_reward: float = 0.0,
+    ) -> None:
+        require(
+            isinstance(death_reward, int | float) and math.isfinite(death_reward),
+            f"death_reward must be a finite number, not {death_reward!r}.",
+        )
+        names, observations, actions = zip(*members, strict=True)
+        views = Views(names, observations, critic=critic, agent_ids=agent_ids, teams=teams)
+        shared, spec = SharedAction(actions), views.spec.clone()
+        if masks := bool(shared.classes) and (masked or shared.padded):
+            spec[keys.ACTION_MASK] = Unbounded((sum(shared.classes),), dtype=torch.bool)
+        super().__init__(
+            num_envs=num_envs * len(members),
+            observation_spec=spec,
+            action_spec=shared.spec,
+            reset_style=ResetStyle.SAME_STEP,
+            device=device,
+        )
+        self.agents, self.num_games = len(members), num_envs
+        self.views, self.shared_action = views.to(self.device), shared.to(self.device)
+        self._masks, self._death_reward = masks, float(death_reward)
+
+    @abc.abstractmethod
+    def _begin(self, games: Sequence[int]) -> Scene:
+        """Start those games again, and return the scene of all."""
+
+    @abc.abstractmethod
+    def _play(self, action: Tensor) -> tuple[Scene, Array, Array, Array]:
+        """Step every game with `[games, agents, numbers]`.
+
+        Returns:
+            The scene, the rewards `[games, agents]`, and the games that terminated and that ran
+            out of time. In those, the agents that were there at the end still count as alive.
+        """
+
+    def _restart(self) -> Observation:
+        return self._show(self._begin(range(self.num_games)))
+
+    def _restart_some(self, chosen: Tensor) -> Observation:
+        rows = chosen.view(self.num_games, self.agents)
+        require(
+            bool((rows == rows[:, :1]).all()),
+            "The agents of a game start together. Reset all of its rows or none.",
+        )
+        return self._show(self._begin(rows[:, 0].nonzero().flatten().tolist()))
+
+    def _advance(self, action: Tensor) -> SimulatorStep:
+        scene, *outcome = self._play(self.shared_action(action))
+        reward, terminated, truncated = map(self._tensor, outcome)
+        reward = torch.where(self._alive, reward.float(), self._death_reward)
+        observation = final = self._show(scene)
+        if over := (terminated | truncated).nonzero().flatten().tolist():
+            observation = self._show(self._begin(over))
+        flags = [x.repeat_interleave(self.agents) for x in (terminated, truncated)]
+        return SimulatorStep(observation, reward, flags[0], flags[1], final)
+
+    def _show(self, scene: Scene) -> Observation:
+        """Return the rows' observations, which share no memory with the scene."""
+        self._alive = self._tensor(scene.alive).clone()
+        seen = where_rows(~self._alive.unsqueeze(-1), 0, self._tensor(scene.observation))
+        entries = self.views(seen)
+        if self._masks:
+            given = None if scene.mask is None else self._tensor(scene.mask)
+            entries[keys.ACTION_MASK] = self.shared_action.mask(given, self._alive).flatten(0, 1)
+        return entries
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=self.device)

@@ -1,0 +1,111 @@
+"""Gymnasium envs that hold a tuple of agents, such as rware and lbforaging."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from sapg_torchrl import keys
+from sapg_torchrl.envs.agents.base import OPTIONS
+from sapg_torchrl.envs.agents.drawing import draw_with_opengl
+from sapg_torchrl.envs.agents.looped import LoopedEnv
+from sapg_torchrl.envs.agents.reading import as_action, find_mask
+from sapg_torchrl.errors import UsageError, import_extra, require
+
+
+class MultiAgentGymnasiumEnv(LoopedEnv):
+    """A Gymnasium env whose observation and action spaces are Tuples, with an entry an agent.
+
+    The agents are called agent_0, agent_1 and so on. Rewards and done flags are one for all or one
+    for each. An "action_mask" is in an agent's Dict observation, or in the info with one for each.
+
+    Args:
+        game: An id, "module:Id" included, or a function that makes one env.
+        num_envs: How many games.
+        device: Where outputs go.
+        seed: Seeds the next reset.
+        render: Make the first game able to draw itself.
+        **kwargs: The options of `MultiAgentEnv`. Any others are the game's.
+    """
+
+    def __init__(
+        self,
+        game: str | Callable[..., Any],
+        *,
+        num_envs: int = 1,
+        device: torch.device | str = "cpu",
+        seed: int | None = None,
+        render: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        require(num_envs >= 1, f"num_envs must be at least 1, not {num_envs}.")
+        gymnasium = import_extra("gymnasium", "multiagent")
+        options = {name: kwargs.pop(name) for name in OPTIONS if name in kwargs}
+        first = _make(gymnasium, game, kwargs)
+        both = first.observation_space, first.action_space
+        require(
+            all(isinstance(x, gymnasium.spaces.Tuple) for x in both)
+            and len(both[0]) == len(both[1]),
+            f"{game} is no env of several agents: its observation and action spaces are not "
+            "Tuples with an entry for each. Use task=gymnasium.",
+        )
+        if render and not _takes_mode(first):
+            first.close()
+            first = _make(gymnasium, game, kwargs | {"render_mode": "rgb_array"})
+        # Only a reset shows whether there is a mask.
+        seen, info = first.reset(seed=0)
+        masked = any(find_mask(own, info) is not None for own in seen)
+        games = [first, *[_make(gymnasium, game, kwargs) for _ in range(num_envs - 1)]]
+        members = {f"agent_{k}": pair for k, pair in enumerate(zip(*both, strict=True))}
+        super().__init__(games, members, device=device, seed=seed, masked=masked, **options)
+        self._draws = render
+
+    def _begin_one(self, index: int, seed: int | None) -> None:
+        self._present[index] = True
+        self._note_all(index, *self.games[index].reset(seed=seed))
+
+    def _play_one(self, index: int, action: np.ndarray) -> tuple[Any, bool, bool]:
+        moves = tuple(map(as_action, action, self._action_spaces))
+        seen, reward, terminated, truncated, info = self.games[index].step(moves)
+        self._note_all(index, seen, info)
+        reward = [reward] * self.agents if np.isscalar(reward) else reward
+        if np.isscalar(terminated) and np.isscalar(truncated):
+            return reward, bool(terminated), bool(truncated)
+        present = self._present[index]
+        surviving = present & np.logical_not(terminated)
+        going = surviving & np.logical_not(truncated)
+        if surviving.any():
+            present[:] = going if going.any() else surviving
+        return reward, not surviving.any(), not going.any()
+
+    def _note_all(self, index: int, seen: Any, info: dict[str, Any]) -> None:
+        masks = info.get(keys.ACTION_MASK)
+        for agent, own in enumerate(seen):
+            self._note(index, agent, own, {} if masks is None else {keys.ACTION_MASK: masks[agent]})
+
+    def render(self) -> np.ndarray:
+        require(self._draws, "The env was not made with render=True.")
+        game = self.games[0]
+        return draw_with_opengl(game.unwrapped) if _takes_mode(game) else game.render()
+
+
+def _takes_mode(game: Any) -> bool:
+    return "mode" in inspect.signature(game.unwrapped.render).parameters
+
+
+def _make(gymnasium: Any, game: str | Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    if callable(game):
+        return game(**kwargs)
+    try:
+        # Gymnasium's checker would warn of a list of rewards.
+        env = gymnasium.make(game, **{"disable_env_checker": True, **kwargs})
+    except (gymnasium.error.Error, ImportError) as error:
+        raise UsageError(f"Gymnasium cannot make {game!r}: {error}") from error
+    except (AssertionError, KeyError, TypeError, ValueError) as error:
+        if not kwargs:
+            raise
+        cause = str(error).partition(" was raised from")[0]
+        raise UsageError(f"{game} refuses its options {kwargs}: {cause}") from error
+    return env.env if type(env) is gymnasium.wrappers.OrderEnforcing else env
