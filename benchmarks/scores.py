@@ -21,7 +21,7 @@ SEEDS = (11, 12, 13)
 
 
 class Entry(NamedTuple):
-    """A row of the table. `play` has further options of `sapg play`."""
+    """A row of the table. With `sampled`, it is also played with sampled actions."""
 
     task: str
     algo: str
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     seeds: int = 3
     options: tuple[str, ...] = ()
     beyond: float | None = None
-    play: tuple[str, ...] = ()
+    sampled: bool = False
     metric: str = "return"
 
     @property
@@ -38,8 +38,8 @@ class Entry(NamedTuple):
         return f"{self.task}_{self.algo}"
 
 
-def _short(task: str, algo: str, frames: float, *play: str) -> Entry:
-    return Entry(task, algo, None, 1, (f"max_frames={frames}", "compile=false"), play=play)
+def _short(task: str, algo: str, frames: float) -> Entry:
+    return Entry(task, algo, None, 1, (f"max_frames={frames}", "compile=false"))
 
 
 ENTRIES = (
@@ -54,13 +54,15 @@ ENTRIES = (
     Entry("InvertedDoublePendulum-v4", "ppo", 9318.5),
     Entry("Swimmer-v4", "ppo", 131.3),
     Entry("HalfCheetah-v4", "ppo", 4157.9, beyond=7600),
-    Entry("Foraging-8x8-3p-2f-v3", "mappo", 0.25),
+    Entry("Foraging-8x8-3p-2f-v3", "mappo", 0.25, sampled=True),
     Entry("BipedalWalker-v3", "ppo", 319, 1),
     Entry("Hopper-v4", "ppo", 3211, 1),
     Entry("Walker2d-v4", "ppo", 3530, 1, beyond=6300),
     Entry("Ant-v4", "ppo", 6298.3, 1),
     Entry("Humanoid-v4", "ppo", 6330.9, 1, beyond=10300),
-    Entry("rware-tiny-3ag-v2", "mappo", 11.0, 1),
+    Entry("rware-tiny-3ag-v2", "mappo", 11.0, 1, sampled=True),
+    Entry("Pendulum-v1", "sac", -241.6, 1, ("num_envs=48", "max_frames=6e4", "compile=true")),
+    Entry("ConnectFour", "ppo", None, 1, metric="successes"),
     _short("BipedalWalkerHardcore-v3", "ppo", 1e5),
     _short("HumanoidStandup-v4", "ppo", 5e4),
     _short("rware-small-4ag-v2", "mappo", 3e4),
@@ -77,19 +79,23 @@ def trainings(entry: Entry, out: Path, seeds: tuple[int, ...] = SEEDS) -> list[T
     options = (f"task={entry.task}", f"algo={entry.algo}", *entry.options)
     if compose(options).task.simulator == "envpool":
         options += ("task.kwargs.num_threads=1",)
-    measure = functools.partial(_play, options=entry.play)
+    measure = functools.partial(_play, sampled=entry.sampled)
     return [
         Training(out / entry.name / f"seed_{seed}", (*options, f"seed={seed}"), measure)
         for seed in seeds
     ]
 
 
-def _play(folder: Path, options: tuple[str, ...]) -> dict[str, Any]:
+def _play(folder: Path, *, sampled: bool) -> dict[str, Any]:
     from sapg_torchrl.app.cli import main
 
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        main(["play", f"checkpoint={folder}", *options])
-    return json.loads(printed.getvalue().splitlines()[-1]) | {"frames": read_run(folder).frames}
+    def play(*options: str) -> dict[str, Any]:
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            main(["play", f"checkpoint={folder}", *options])
+        return json.loads(printed.getvalue().splitlines()[-1])
+
+    result = play() | {"frames": read_run(folder).frames}
+    return result | ({"sampled": play("sample=true")["return"]} if sampled else {})
 
 
 def row(entry: Entry, results: list[dict[str, Any]]) -> list[str]:
@@ -103,9 +109,12 @@ def row(entry: Entry, results: list[dict[str, Any]]) -> list[str]:
     mean = statistics.fmean(scores)
     short = entry.target is not None and mean < entry.target
     times = [result["cpu_seconds"] for result in results]
+    score = f"**{_number(mean)}, short**" if short else _number(mean)
+    if entry.sampled:
+        score += f" ({_number(statistics.fmean(result['sampled'] for result in results))} sampled)"
     return [
         *start,
-        f"**{_number(mean)}, short**" if short else _number(mean),
+        score,
         ", ".join(map(_number, scores)) if len(scores) > 1 else "one",
         published,
         f"{statistics.fmean(result['frames'] for result in results) / 1e6:.2g}M",

@@ -4,7 +4,7 @@ defaults:
 
 task:
   id: pettingzoo.classic.connect_four_v3
-max_frames: 2e5
+max_frames: 4e5
 model:
   cnn: [[32, 4, 1, 1]]
   mlp: [128]

@@ -5,7 +5,7 @@ defaults:
 task:
   id: lbforaging:Foraging-8x8-3p-2f-v3
 num_envs: 64
-max_frames: 1.8e5
+max_frames: 2.5e5
 algo:
   horizon: 16
   lr: 3e-3

@@ -8,4 +8,5 @@ num_envs: 64
 max_frames: 1e6
 algo:
   horizon: 64
-  gamma: 0.995
+  # With the whole bonus for staying up, it learns to stand still.
+  reward_shift: -0.5

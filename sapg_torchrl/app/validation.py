@@ -60,7 +60,7 @@ def check_against_env(config: TrainConfig, named: set[str], env: EnvBase, specs:
     require(
         name != "mappo" or specs.critic_observation is not None,
         "algo=mappo needs a critic that sees the other agents, but it is given only the agent's "
-        "own observation. Use algo=ippo, or task.kwargs.critic=policy or global.",
+        "own observation. Use algo=ippo, or task.kwargs.critic=global.",
     )
     pixels = any(map(is_image, specs.observation.values(True, True)))
     opposed = hooks.optional(env, "set_opponent") is not None
