@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.training import RESULT, Training, print_table, run_all
+from sapg_torchrl.files import folder_name
 from sapg_torchrl.reporting import read_run
 
 SEEDS = (11, 12, 13)
@@ -31,11 +32,12 @@ class Entry(NamedTuple):
     beyond: float | None = None
     sampled: bool = False
     metric: str = "return"
+    remark: str = ""
 
     @property
     def name(self) -> str:
         """Its folder."""
-        return f"{self.task}_{self.algo}"
+        return folder_name(f"{self.task} {self.algo} {self.remark}".strip())
 
 
 def _short(task: str, algo: str, frames: float) -> Entry:
@@ -62,6 +64,14 @@ ENTRIES = (
     Entry("Humanoid-v4", "ppo", 6330.9, 1, beyond=10300),
     Entry("rware-tiny-3ag-v2", "mappo", 11.0, 1, sampled=True),
     Entry("Pendulum-v1", "sac", -241.6, 1, ("num_envs=48", "max_frames=6e4", "compile=true")),
+    Entry(
+        "MountainCarContinuous-v0",
+        "ppo",
+        None,
+        1,
+        ("algo.curiosity.weight=null",),
+        remark="without curiosity",
+    ),
     Entry("ConnectFour", "ppo", None, 1, metric="successes"),
     _short("BipedalWalkerHardcore-v3", "ppo", 1e5),
     _short("HumanoidStandup-v4", "ppo", 5e4),
@@ -102,7 +112,7 @@ def row(entry: Entry, results: list[dict[str, Any]]) -> list[str]:
     """Return the cells of an entry, given the results that it has so far."""
     published = "" if entry.target is None else f"{entry.target:,g}"
     published += "" if entry.beyond is None else f" ({entry.beyond:,g})"
-    start = [f"`{entry.task}`", entry.algo.upper()]
+    start = [f"`{entry.task}`", f"{entry.algo.upper()} {entry.remark}".strip()]
     if not results:
         return [*start, "not run", "", published, "", ""]
     scores = [result[entry.metric] for result in results]

@@ -79,6 +79,7 @@ class PeriodicEvaluation:
                     self.env,
                     self.trainer.model,
                     episodes=self.options.episodes,
+                    policy_id=int(self.trainer.model.leader),
                     max_episode_steps=self.options.max_episode_steps,
                     on_step=None if recorder is None else lambda: recorder.capture(self.env),
                 )

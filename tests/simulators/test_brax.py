@@ -154,3 +154,14 @@ def test_bad_input_is_named(env, options, message):
 def test_without_brax_the_preset_names_the_extra(sapg, monkeypatch):
     monkeypatch.setitem(sys.modules, "brax.envs", None)
     assert '".[brax]"' in sapg.refused("train", "task=BraxAnt", "device=cpu")
+
+
+def test_some_envs_can_start_again_alone():
+    env = BraxEnv(Slider(), num_envs=4, episode_length=3)
+    step = env.step_mdp(env.step(env.reset().set("action", torch.zeros(4, 1))))
+    before, chosen = step["observation"].clone(), torch.tensor([[True], [False]] * 2)
+    step = env.reset(step.set("_reset", chosen))
+    assert (step["observation"] != before).equal(chosen)
+    for _ in range(2):
+        step = env.step_mdp(env.step(step.set("action", torch.zeros(4, 1))))
+    assert step["truncated"].equal(~chosen)

@@ -111,3 +111,11 @@ def test_bad_input_is_named(task, options, message):
 def test_mjlabs_own_resets_cannot_be_turned_back_on(sapg):
     message = sapg.refused("train", f"task={CARTPOLE}", "task.kwargs.auto_reset=true")
     assert "Drop task.kwargs.auto_reset" in message
+
+
+def test_some_envs_can_start_again_alone():
+    env = MjlabEnv(FRAGILE, num_envs=2)
+    step = env.step_mdp(env.step(env.reset().set("action", env.action_spec.zero())))
+    env.reset(step.set("_reset", torch.tensor([[True], [False]])))
+    assert env.task.episode_length_buf.tolist() == [0, 1]
+    env.close()
