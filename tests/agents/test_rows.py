@@ -141,6 +141,7 @@ def test_the_first_game_is_drawn_on_request():
         ({"teams": [[0, 1]]}, "each of .* once"),
         ({"teams": [[0, 1], [1, 2]]}, "each of .* once"),
         ({"teams": ["red", "blue"]}, "must be lists"),
+        ({"teams": [[0, 1], [[2]]]}, "must be lists"),
         ({"death_reward": "low"}, "finite number"),
         ({"actions": [Discrete(2), box(1), box(1)]}, "of one kind"),
         ({"masks": {"red_0": [1, 1, 1]}}, "3 flags, but its action has 2"),

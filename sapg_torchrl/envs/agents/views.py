@@ -105,6 +105,7 @@ def _team_numbers(names: Sequence[str], teams: Teams | None) -> list[int]:
     )
     lists = isinstance(teams, list | tuple) and all(isinstance(x, list | tuple) for x in teams)
     require(lists and all(teams), message)
+    require(all(isinstance(x, str | int) for team in teams for x in team), message)
     by_number: dict[str | int, str] = dict(enumerate(names))
     listed = [(by_number.get(x, str(x)), k) for k, team in enumerate(teams) for x in team]
     require(sorted(name for name, _ in listed) == sorted(names), message)
