@@ -179,3 +179,12 @@ def test_a_dumped_run_brings_its_task(tmp_path):
 def test_a_bad_value_is_named(tmp_path, changes, message):
     with pytest.raises(UsageError, match=message):
         convert(written(tmp_path, changes))
+
+
+@pytest.mark.parametrize("words", [(), ("task=ConnectFour",)])
+def test_self_play_is_listed_where_the_task_has_no_opponent(tmp_path, words):
+    duel = {"config.self_play_config": {"update_score": 0.2, "games_to_check": 50}}
+    conversion = converted(tmp_path, duel, *words)
+    assert ("params.config.self_play_config" in conversion.ledger.idle) == (not words)
+    mapped = conversion.values["algo"].get("self_play")
+    assert mapped == ({"score": 0.2, "games": 50} if words else None)

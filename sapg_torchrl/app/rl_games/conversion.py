@@ -20,6 +20,7 @@ from sapg_torchrl.app.schema import TaskConfig, TrainConfig
 from sapg_torchrl.errors import require
 
 _ALGOS = ("a2c_continuous", "a2c_discrete", "sac")
+_MAY_OPPOSE = ("selfplay", "custom", None)
 _EXPERIMENTS = ("experiments", "experiment_config1", "start_exp", "start_sub_exp")
 
 
@@ -62,6 +63,8 @@ def convert(path: Path, overrides: Sequence[str] = ()) -> Conversion:
         **run_options(params, (num_envs or 1) * values["algo"]["horizon"]),
         **values,
     }
+    if values["task"]["simulator"] not in _MAY_OPPOSE and values["algo"].pop("self_play", None):
+        ledger.idle[f"{config.path}self_play_config"] = "it needs task=selfplay"
     root.section("pbt").only("enabled", [False], "use algo=pbt, which runs in one process")
     root.section("pbt").skip_rest("there is no population of processes")
     train.skip(UNREAD, *_EXPERIMENTS, "asymmetric_obs", "player")
