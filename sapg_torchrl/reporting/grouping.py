@@ -21,6 +21,9 @@ NOT_LEARNING = (
 UNSET = "null"
 
 _TASK = ("task.simulator", "task.id", "task.factory", "task.kwargs")
+_GAMES = ("pettingzoo", "vmas", "multiagent", "selfplay")
+# In those, these say what the networks are shown, and leave the game as it is.
+_VIEWS = ("task.kwargs.critic", "task.kwargs.agent_ids", "task.kwargs.teams")
 _ALGO = "algo.name"
 _MOST_IN_A_LABEL = 3
 
@@ -46,7 +49,9 @@ def split_by_task(runs: Iterable[Run]) -> dict[str, list[Run]]:
     """Return the runs of each task. An env with other `task.kwargs` is another task."""
 
     def task(run: Run) -> Settings:
-        return {key: text for key, text in settings(run).items() if _is_under(key, _TASK)}
+        own = settings(run)
+        views = _VIEWS if own.get("task.simulator") in _GAMES else ()
+        return {key: x for key, x in own.items() if _is_under(key, _TASK) and key not in views}
 
     def name(own: Settings) -> str:
         return own.get("task.id") or own.get("task.factory") or own.get("task.simulator", "task")
@@ -121,8 +126,9 @@ def _telling(all_settings: Sequence[Settings]) -> list[str]:
 
 
 def _short(key: str, keys: Sequence[str]) -> str:
-    leaf = key.rpartition(".")[2]
-    return leaf if sum(other.rpartition(".")[2] == leaf for other in keys) == 1 else key
+    """Return `key` without its section, unless another would then read the same."""
+    own, *others = (re.sub(r"^(task\.kwargs|\w+)\.", "", x) for x in (key, *keys))
+    return own if others.count(own) == 1 else key
 
 
 def _is_under(key: str, names: Sequence[str]) -> bool:

@@ -74,6 +74,8 @@ def _summarize_group(label: str, runs: Sequence[Run], metric: str, last: float) 
         marks.append(f"unequal frames: {min(frames):,} to {max(frames):,}")
     if len({run.max_frames for run in scored}) > 1:
         marks.append("unequal max_frames")
+    if metric in ("return", "successes") and any("self_play/score" in x.metrics for x in scored):
+        marks.append("self-play: scored against its own copies")
     if len(scored) < len(runs):
         marks.append(f"left out: {len(runs) - len(scored)} of {len(runs)}")
 

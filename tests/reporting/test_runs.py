@@ -3,6 +3,7 @@ import pytest
 from sapg_torchrl.app.tasks import MACHINE_OPTIONS
 from sapg_torchrl.reporting import NoRunError, find_runs, group_runs, read_run, split_by_task
 from sapg_torchrl.reporting.grouping import NOT_LEARNING
+from sapg_torchrl.reporting.summary import summarize
 from tests.reporting.support import write_run
 
 
@@ -94,6 +95,20 @@ def test_labels_stay_short_and_tell_options_of_one_name_apart(tmp_path):
     ]
 
 
+def test_labels_say_which_part_an_option_belongs_to(tmp_path):
+    parts = {"algo": {"curiosity": {"weight": 1}}, "model": {"critic": {"mlp": [8]}}}
+    (label, _), _ = labelled(group_runs, tmp_path, parts, {"algo": {}})
+    assert label == "curiosity.weight=1, critic.mlp=[8]"
+
+
+@pytest.mark.parametrize(("simulator", "tasks"), [("vmas", 1), ("custom", 2)])
+def test_what_agents_are_shown_makes_no_other_task(tmp_path, simulator, tasks):
+    views = {"critic": "global", "agent_ids": "index", "teams": [[0], [1]]}
+    configs = [{"task": {"simulator": simulator, "kwargs": x}} for x in ({}, views)]
+    assert len(labelled(split_by_task, tmp_path / "a", *configs)) == tasks
+    assert len(labelled(group_runs, tmp_path / "b", *configs)) == 2
+
+
 def test_an_env_with_other_kwargs_is_another_task(tmp_path):
     tasks = [{"id": "A"}, {"id": "A", "kwargs": {"size": 2}}, {"id": "A", "critic_keys": ["x"]}]
     configs = [{"task": task} for task in (*tasks, {"factory": "my.Env"})]
@@ -102,3 +117,10 @@ def test_an_env_with_other_kwargs_is_another_task(tmp_path):
         ("A, size=null", [0, 2]),
         ("my.Env", [3]),
     ]
+
+
+@pytest.mark.parametrize(("metric", "marked"), [(None, True), ("eval/return", False)])
+def test_a_score_against_a_runs_own_copies_is_marked(tmp_path, metric, marked):
+    run = write_run(tmp_path / "a", columns={"self_play/score": [0, 0], "eval/return": [1, 1]})
+    (group,) = summarize("Toy", {"a": [run]}, metric, 0.1).groups
+    assert group.marks == ["self-play: scored against its own copies"] * marked
