@@ -122,7 +122,8 @@ def _loss(algo: AlgoConfig, model: ActorCritic) -> SAPGLoss:
     # A horizon with no fair divisor stays whole: short sequences would leave nothing to remember.
     default_length = lengths[-1] if lengths[-1] >= _LONGEST_DEFAULT_SEQUENCE / 2 else algo.horizon
     bootstrap_clip = BootstrapClip(*algo.bootstrap_clip) if algo.bootstrap_clip else None
-    options = {name: getattr(algo, name) for name in _LOSS_OPTIONS} | {
+    options: dict[str, Any] = {name: getattr(algo, name) for name in _LOSS_OPTIONS}
+    options |= {
         "entropy_coeff": [algo.entropy_coeff + bonus for bonus in bonuses],
         "sequence_length": algo.sequence_length or default_length,
         "bootstrap_clip": dynamic_bootstrap_clip if algo.dynamic_bootstrap_clip else bootstrap_clip,

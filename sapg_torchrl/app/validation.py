@@ -60,8 +60,19 @@ def check_against_env(config: TrainConfig, named: set[str], env: EnvBase, specs:
     require(
         name != "mappo" or specs.critic_observation is not None,
         "algo=mappo needs a critic that sees the other agents, but it is given only the agent's "
-        "own observation. Use algo=ippo, or task.kwargs.critic=global.",
+        "own observation. Use algo=ippo, or set "
+        + (
+            "task.critic_keys=null."
+            if config.task.critic_keys == []
+            else "task.kwargs.critic=global."
+        ),
     )
+    if hooks.agents(env) > 1 and config.num_envs % config.num_blocks:
+        logger.warning(
+            "num_envs=%d is no multiple of num_blocks=%d, so at a block's end one game's agents "
+            "follow two policies.",
+            *(config.num_envs, config.num_blocks),
+        )
     pixels = any(map(is_image, specs.observation.values(True, True)))
     opposed = hooks.optional(env, "set_opponent") is not None
     idle = [
@@ -142,7 +153,7 @@ _PAIRS = (
     ("algo=pbt", ("algo.stop_kl",), "its members take their steps together"),
     ("algo=pbt", ("algo.entropy_decay",), "it mutates the entropy coefficient"),
     ("algo=sac", ("model.rnn",), "it replays single steps, so use task.frame_stack"),
-    ("model.squash", ("an algo other than sac",), "only SAC's loss takes a squashed policy"),
+    ("model.squash", ("an algo other than sac",), "only SAC trains or fine-tunes SAC's policy"),
     ("algo.symmetry", ("model.rnn",), "a recurrent state has no known mirror image"),
     ("algo.bootstrap_clip", ("algo.dynamic_bootstrap_clip",), "each sets the same range"),
     ("task=selfplay", ("task.frame_stack",), "opponents have no stack, so use model.rnn"),
@@ -154,6 +165,11 @@ def _idle_in_run(config: TrainConfig) -> list[Idle]:
     return [
         (config.finetune is None and config.reset_std, "finetune is unset", ("reset_std",)),
         (config.eval.every is None, "eval.every is unset", evaluation),
+        (
+            config.task.critic_keys == [],
+            "task.critic_keys=[], as in algo=ippo",
+            ("task.kwargs.critic",),
+        ),
         (not config.eval.video, "eval.video=false", ("eval.video_seconds",)),
         (config.logger != "wandb", f"logger={config.logger}", ("wandb.*",)),
     ]

@@ -90,7 +90,7 @@ class BatchMaker:
         parts = [own]
         if len(samples) > 0:
             parts.append(self._borrowed(own[samples], learner, replay, names))
-        batch = torch.cat([part.select(*keep, strict=False) for part in parts])
+        batch: TensorDictBase = torch.cat([part.select(*keep, strict=False) for part in parts])
         if self.coupling is not None:
             batch[keys.COUPLED] = torch.zeros_like(batch[keys.MASK])
             batch[keys.COUPLED][len(own) + len(draws[0][0]) :].fill_(True)
