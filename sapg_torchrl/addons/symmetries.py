@@ -38,8 +38,9 @@ class Symmetries(Addon):
     def on_batch(self, batch: TensorDictBase) -> TensorDictBase:
         changes = self.mirror(batch.clone())
         require(
-            isinstance(changes, list | tuple),
-            f"A symmetry function must return a list of dicts, not a {type(changes).__name__}.",
+            isinstance(changes, list | tuple) and all(hasattr(x, "items") for x in changes),
+            "A symmetry function must return a list with a dict for each symmetry, such as "
+            '[{"observation": ..., "action": ...}].',
         )
         return torch.cat([batch, *[self._image(batch, change) for change in changes]])
 
@@ -52,7 +53,7 @@ class Symmetries(Addon):
                 f"The symmetry gave {keys.dotted(key)} of shape {list(entry.shape)}, but the steps "
                 "have no such entry. Return observations and actions as they came, mirrored.",
             )
-            image[key] = entry.to(batch[key].dtype)
+            image[key] = torch.as_tensor(entry).to(batch[key])
         # What the learner made of the image before the update, which the KL and clips refer to.
         image, log_prob = self.replay.run(image.unsqueeze(1), names.action)
         image = image.squeeze(1)

@@ -1,5 +1,6 @@
 """`finetune=`: a new run that starts from a checkpoint's weights and normalisers."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,7 +18,9 @@ def take_weights(model: ActorCritic, checkpoint: dict[str, Any], *, reset_std: b
 
     Where the numbers of policies differ, policy j starts as the saved policy j modulo theirs.
     """
-    tasks.check_specs(EnvSpecs.from_dict(checkpoint["specs"]), model.specs)
+    # No weight depends on whether there is a mask.
+    trained = EnvSpecs.from_dict(checkpoint["specs"])
+    tasks.check_specs(replace(trained, action_mask=model.specs.action_mask), model.specs)
     saved, own = dict(checkpoint["model"]), model.state_dict()
     if "leader" in saved or isinstance(model, Population):
         require(

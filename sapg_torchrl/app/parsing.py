@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from sapg_torchrl.app.schema import TrainConfig, check_values, options
+from sapg_torchrl.app.schema import ModelConfig, TrainConfig, check_values, options
 from sapg_torchrl.app.sweeps import Sweep
 from sapg_torchrl.errors import UsageError, exit_on_usage_error, require, suggest
 
@@ -91,6 +91,12 @@ def typed(schema: type[Schema], values: Any, overrides: Sequence[str] = ()) -> S
             OmegaConf.update(config, override.key_or_group, override.value())
         result = cast(Schema, OmegaConf.to_object(config))
     check_values(result)
+    if isinstance(result, TrainConfig) and (critic := result.model.critic):
+        try:
+            layers = typed(ModelConfig, critic)
+        except UsageError as error:
+            raise UsageError(f"In model.critic: {error}") from error
+        critic |= {name: getattr(layers, name) for name in critic}
     return result
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 from omegaconf import OmegaConf
 
-from sapg_torchrl.app.parsing import OPEN_GROUPS, typed
+from sapg_torchrl.app.parsing import OPEN_GROUPS, config_dir, typed
 from sapg_torchrl.app.schema import ModelConfig, TrainConfig
 from sapg_torchrl.app.tasks import MACHINE_OPTIONS
 from sapg_torchrl.envs.isaacgym.remedies import PYTHON_VARIABLE
@@ -136,9 +136,17 @@ def _finetuned(saved: TrainConfig, given: TrainConfig, named: set[str], path: Pa
         base = dataclasses.replace(given, model=model, num_blocks=saved.num_blocks)
     else:
         base = dataclasses.replace(saved, checkpoint=None, reset_std=False)
-    named = named | {"finetune"} | ({"num_blocks"} if "algo" in named else set())
+    named = named | {"finetune"}
+    if "algo" in named:
+        named |= {"num_blocks"} | _set_by(saved.algo.name) | _set_by(given.algo.name)
     source = f"the network in {path}: {{}}.\nDrop them: fine-tuning keeps its layers."
     return _changed(base, given, named, _NETWORK, source)
+
+
+def _set_by(algo: str) -> set[str]:
+    """Return the options that `algo=` sets."""
+    files = [config_dir() / group / f"{algo}.yaml" for group in ("algo", "_after_task")]
+    return {name for x in files if x.is_file() for name in _flat(yaml.safe_load(x.read_text()))}
 
 
 def _changed(

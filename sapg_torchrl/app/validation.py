@@ -6,11 +6,10 @@ from fnmatch import fnmatchcase
 
 from torchrl.envs import EnvBase
 
-from sapg_torchrl.app.parsing import typed
 from sapg_torchrl.app.schema import ModelConfig, TrainConfig, options
 from sapg_torchrl.blocks import Blocks
 from sapg_torchrl.envs import hooks
-from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.errors import require
 from sapg_torchrl.modules.encoder import is_image
 from sapg_torchrl.modules.heads import LOG_STD_RANGE
 from sapg_torchrl.specs import EnvSpecs, choices
@@ -37,10 +36,6 @@ def check_combinations(config: TrainConfig, named: set[str]) -> None:
     A preset's value that ends up unused is no mistake, so only named options count for that.
     """
     Blocks(config.num_envs, config.num_blocks)
-    try:
-        typed(ModelConfig, config.model.critic)
-    except UsageError as error:
-        raise UsageError(f"In model.critic: {error}") from error
     for holds, message in _conflicts(config):
         require(not holds, message)
     if not LOG_STD_RANGE[0] <= config.model.log_std <= LOG_STD_RANGE[1]:

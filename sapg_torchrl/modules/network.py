@@ -14,6 +14,8 @@ from sapg_torchrl.modules.layers import initialize
 from sapg_torchrl.modules.recurrent import Recurrent
 from sapg_torchrl.modules.trunk import Trunk
 
+_FRONTS = ("cnn", "branches", "module")
+
 
 @dataclass(frozen=True)
 class Network:
@@ -75,12 +77,13 @@ class Network:
     rnn_keep_memory: bool = False
 
     def for_critic(self, changes: Mapping[str, Any], own: Composite | None) -> "Network":
-        """Return the critic's network. With observations of its `own` it inherits no front."""
+        """Return the critic's network. It inherits no front if it has one, or its `own` inputs."""
         known = [name for name in vars(self) if name != "rnn_keep_memory"]
         for name in changes:
             require(name in known, f"The critic has no option {name!r}.{suggest(name, known)}")
-        fronts = {} if own is None else dict.fromkeys(("cnn", "branches", "split_at", "module"))
-        return replace(self, **{**fronts, **changes})
+        inherits = own is None and not any(changes.get(name) for name in _FRONTS)
+        cleared = {} if inherits else dict.fromkeys((*_FRONTS, "split_at"))
+        return replace(self, **{**cleared, **changes})
 
     def build(self, spec: Composite, *, vector_size: int, state_key: str) -> Trunk:
         """Return a new trunk that reads `spec`."""
@@ -109,7 +112,7 @@ class Network:
         return trunk
 
     def _front(self, spec: Composite) -> FrontFactory | None:
-        chosen = [name for name in ("cnn", "branches", "module") if getattr(self, name)]
+        chosen = [name for name in _FRONTS if getattr(self, name)]
         require(
             len(chosen) <= 1,
             f"{' and '.join(chosen)} cannot be combined, as each reads the whole observation. "

@@ -93,6 +93,11 @@ class Learner:
         """Whether time-outs are bootstrapped."""
         return self.loss.batch_maker.bootstrap_timeouts
 
+    @property
+    def leaders_lr(self) -> Tensor:
+        """The rate at which the leader learns."""
+        return self.lr
+
     def update(self, batch: TensorDictBase) -> dict[str, Tensor]:
         """Learn from what `SAPGLoss.prepare` returned.
 

@@ -29,6 +29,10 @@ class PopulationLearner(Learner):
         self.kl_scales = torch.ones_like(self.rates)
         self.grad_norms = torch.full_like(self.rates, max_grad_norm)
 
+    @property
+    def leaders_lr(self) -> Tensor:
+        return self.lr * self.rates.gather(0, self.loss.actor_network.leader[None])[0]
+
     def settings(self) -> dict[str, Tensor]:
         """Return what differs between members besides their weights: tensors `[M]`, uncopied."""
         names = ("clip_epsilon", "critic_coeff", "bounds_coeff", "entropy_coeff")

@@ -121,7 +121,7 @@ class Trainer:
             batch = addon.on_batch(batch)
         figures = self.learner.update(batch)
         del figures["ESS"]  # A mean over minibatches, which overstates it.
-        figures |= {"ess": ess, "lr": self.learner.lr}
+        figures |= {"ess": ess, "lr": self.learner.leaders_lr}
         # What made an update overflow would do the same to the normalisers.
         batch[keys.MASK] = batch[keys.MASK] & (figures["skipped_updates"] == 0)
         self.model.update_statistics(batch, ranks=self.ranks)

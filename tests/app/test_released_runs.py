@@ -9,7 +9,7 @@ from sapg_torchrl.training.checkpoints import FORMAT_VERSION
 from tests.support import read_metrics
 
 # By format version, the return that `sapg play` printed in the release that wrote the run.
-RETURNS = {1: -2.71848, 2: -3.82030}
+RETURNS = {1: -2.71848, 2: -3.82030, 3: -4.47407}
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -9,7 +9,7 @@ from sapg_torchrl.training import Trainer
 from tests.app.envs import Noisy
 from tests.app.test_ranks import finish
 from tests.app.test_resume import NOISY, assert_same_run
-from tests.support import drift_trainer, latest, read_metrics
+from tests.support import TINY, drift_trainer, latest, read_metrics
 from tests.training.test_hot_path import FEATURES, run
 
 PLANAR = ("num_envs=12", "algo.horizon=4", "compile=false", "task.kwargs.steps_per_goal=6")
@@ -68,3 +68,34 @@ def test_they_compile_as_whole_graphs(monkeypatch, options):
     expected = run(drift_trainer("cpu", *options), 2)
     got = run(drift_trainer("cpu", *options, "compile=true"), 2)
     torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_fine_tuning_with_another_algo_takes_its_settings_and_drops_the_old_ones(sapg):
+    sapg("train", *TINY, "algo=cpo", "model.critic.layer_norm=off", "max_frames=1", "run_dir=cpo")
+    assert latest("cpo")["config"]["model"]["critic"] == {"layer_norm": False}
+    sapg("train", "finetune=cpo", "algo=a2c", "run_dir=a2c")
+    algo = latest("a2c")["config"]["algo"]
+    assert (algo["coupling"]["coeff"], algo["surrogate"], algo["epochs"]) == (None, "unclipped", 1)
+
+
+def test_a_population_is_logged_evaluated_and_played_as_its_best_member(sapg):
+    options = ("algo=pbt", "num_blocks=4", "algo.lr=5e-3", "eval.every=3", "eval.episodes=12")
+    sapg("train", *TINY, *options, "max_frames=144", "run_dir=run")
+    last = read_metrics("run")[-1]
+    assert last["return"] == max(last[f"policy_{k}/return"] for k in range(4))
+    assert last["lr"] != 5e-3
+    played = sapg.play("checkpoint=run", "episodes=12")
+    assert played["policy"] == last["pbt/leader"] != 0
+    assert played["return"] == pytest.approx(last["eval/return"])
+
+
+def test_a_run_from_before_masks_were_obeyed_goes_on_without_and_can_be_fine_tuned_with(sapg):
+    task = ("task=gymnasium", "task.id=Taxi-v4", "num_envs=6", "algo.horizon=2", "compile=false")
+    sapg("train", *task, "algo.epochs=1", "task.action_mask=false", "max_frames=1", "run_dir=run")
+    old = latest("run")
+    del old["config"]["task"]["action_mask"]
+    torch.save(old, "old.pt")
+    sapg("train", "checkpoint=old.pt", "max_frames=24", "run_dir=continued")
+    sapg("train", "finetune=old.pt", *task, "algo.epochs=1", "max_frames=1", "run_dir=tuned")
+    masks = [latest(name)["specs"]["action_mask"] for name in ("continued", "tuned")]
+    assert [mask is not None for mask in masks] == [False, True]
