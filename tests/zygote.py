@@ -10,8 +10,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
+
+from tqdm import tqdm
 
 ROOT = Path(__file__).parent.parent
 VARIABLES = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -84,6 +87,8 @@ def serve():
     from sapg_torchrl.app.cli import main
     from tests.support import TINY
 
+    # tqdm's own lock would be shared by all forks, and one that is killed may be holding it.
+    tqdm.set_lock(threading.RLock())
     # One run here also does what is imported and parsed on first use.
     with tempfile.TemporaryDirectory() as scratch:
         main(["train", *TINY, "max_frames=1", f"run_dir={scratch}"])

@@ -20,12 +20,13 @@ def pca_errors(states: Tensor) -> Tensor:
 def mlp_errors(states: Tensor, width: int, steps: int = 600) -> Tensor:
     """Return `[runs]`: the training error of an autoencoder with one hidden ReLU layer."""
     runs, count, size = states.shape
+    states = states - states.mean(1, keepdim=True)
     random = torch.Generator().manual_seed(0)
     weights = [
         torch.randn(runs, size, width, generator=random) / size**0.5,
         torch.ones(runs, 1, width),
         torch.zeros(runs, width, size),
-        states.mean(1, keepdim=True),
+        torch.zeros(runs, 1, size),
     ]
     optimizer = torch.optim.Adam([weight.requires_grad_() for weight in weights], 1e-2)
 
