@@ -10,6 +10,7 @@ import io
 import json
 import os
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +18,12 @@ from benchmarks.training import RESULT, Training, print_table, run_all
 from sapg_torchrl.files import folder_name
 from sapg_torchrl.reporting import read_run
 
-SEEDS = (11, 12, 13)
-"""Presets were tuned on seeds below 10."""
-
 
 class Entry(NamedTuple):
-    """A row of the table. With `sampled`, it is also played with sampled actions."""
+    """A row of the table. With `sampled`, it is also played with sampled actions.
+
+    Presets are tuned on seeds below 10. Move `first_seed` on when a score leads to a change.
+    """
 
     task: str
     algo: str
@@ -33,6 +34,7 @@ class Entry(NamedTuple):
     sampled: bool = False
     metric: str = "return"
     remark: str = ""
+    first_seed: int = 11
 
     @property
     def name(self) -> str:
@@ -72,7 +74,15 @@ ENTRIES = (
         ("algo.curiosity.weight=null",),
         remark="without curiosity",
     ),
-    Entry("ConnectFour", "ppo", None, 1, metric="successes"),
+    Entry(
+        "ConnectFour",
+        "ppo",
+        None,
+        1,
+        metric="successes",
+        first_seed=21,
+        remark="in self-play, share of wins",
+    ),
     _short("BipedalWalkerHardcore-v3", "ppo", 1e5),
     _short("HumanoidStandup-v4", "ppo", 5e4),
     _short("rware-small-4ag-v2", "mappo", 3e4),
@@ -82,7 +92,7 @@ ENTRIES = (
 )
 
 
-def trainings(entry: Entry, out: Path, seeds: tuple[int, ...] = SEEDS) -> list[Training]:
+def trainings(entry: Entry, out: Path, seeds: Sequence[int] = ()) -> list[Training]:
     """Return the entry's runs."""
     from sapg_torchrl.app.parsing import compose
 
@@ -92,7 +102,7 @@ def trainings(entry: Entry, out: Path, seeds: tuple[int, ...] = SEEDS) -> list[T
     measure = functools.partial(_play, sampled=entry.sampled)
     return [
         Training(out / entry.name / f"seed_{seed}", (*options, f"seed={seed}"), measure)
-        for seed in seeds
+        for seed in seeds or range(entry.first_seed, entry.first_seed + entry.seeds)
     ]
 
 
@@ -145,7 +155,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     args = parser.parse_args()
     chosen = [entry for task in args.tasks for entry in ENTRIES if entry.task == task]
-    run_all([x for one in chosen for x in trainings(one, args.out, SEEDS[: one.seeds])], args.jobs)
+    run_all([x for one in chosen for x in trainings(one, args.out)], args.jobs)
     heading = ["`task=`", "Algorithm", "Score", "Seeds", "Published", "Frames", "Minutes"]
     found = {entry: sorted((args.out / entry.name).glob(f"*/{RESULT}")) for entry in ENTRIES}
     rows = [row(entry, [json.loads(x.read_text()) for x in own]) for entry, own in found.items()]
