@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     metric: str = "return"
     remark: str = ""
     first_seed: int = 11
+    episodes: int = 100
 
     @property
     def name(self) -> str:
@@ -43,7 +44,7 @@ class Entry(NamedTuple):
 
 
 def _short(task: str, algo: str, frames: float) -> Entry:
-    return Entry(task, algo, None, 1, (f"max_frames={frames}", "compile=false"))
+    return Entry(task, algo, None, 1, (f"max_frames={frames}", "compile=false"), episodes=4)
 
 
 ENTRIES = (
@@ -99,23 +100,23 @@ def trainings(entry: Entry, out: Path, seeds: Sequence[int] = ()) -> list[Traini
     options = (f"task={entry.task}", f"algo={entry.algo}", *entry.options)
     if compose(options).task.simulator == "envpool":
         options += ("task.kwargs.num_threads=1",)
-    measure = functools.partial(_play, sampled=entry.sampled)
+    measure = functools.partial(_play, entry=entry)
     return [
         Training(out / entry.name / f"seed_{seed}", (*options, f"seed={seed}"), measure)
         for seed in seeds or range(entry.first_seed, entry.first_seed + entry.seeds)
     ]
 
 
-def _play(folder: Path, *, sampled: bool) -> dict[str, Any]:
+def _play(folder: Path, entry: Entry) -> dict[str, Any]:
     from sapg_torchrl.app.cli import main
 
     def play(*options: str) -> dict[str, Any]:
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            main(["play", f"checkpoint={folder}", *options])
+            main(["play", f"checkpoint={folder}", f"episodes={entry.episodes}", *options])
         return json.loads(printed.getvalue().splitlines()[-1])
 
     result = play() | {"frames": read_run(folder).frames}
-    return result | ({"sampled": play("sample=true")["return"]} if sampled else {})
+    return result | ({"sampled": play("sample=true")["return"]} if entry.sampled else {})
 
 
 def row(entry: Entry, results: list[dict[str, Any]]) -> list[str]:
