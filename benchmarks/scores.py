@@ -81,6 +81,7 @@ ENTRIES = (
         None,
         1,
         metric="successes",
+        episodes=2000,
         first_seed=21,
         remark="in self-play, share of wins",
     ),
