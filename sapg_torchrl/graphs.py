@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import torch
@@ -17,27 +17,18 @@ logger = logging.getLogger(__name__)
 WARM_UP_CALLS = 3
 
 
-def maybe_capture(
-    function: Function,
-    device: torch.device,
-    *,
-    enabled: bool,
-    generators: Sequence[torch.Generator] = (),
-) -> Function:
-    """Replay `function` from a CUDA graph, if that is asked for and `device` is a GPU.
-
-    `generators` are those that it draws from, besides the global one.
-    """
+def maybe_capture(function: Function, device: torch.device, *, enabled: bool) -> Function:
+    """Replay `function` from a CUDA graph, if that is asked for and `device` is a GPU."""
     if not enabled or device.type != "cuda":
         return function
-    return cast(Function, Captured(function, CudaRecorder(device, generators)))
+    return cast(Function, Captured(function, CudaRecorder(device)))
 
 
 class CudaRecorder:
     """The calls into CUDA that `Captured` needs."""
 
-    def __init__(self, device: torch.device, generators: Sequence[torch.Generator] = ()) -> None:
-        self.device, self.generators = device, generators
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
         self.stream = torch.cuda.Stream(device)
 
     @contextlib.contextmanager
@@ -51,26 +42,24 @@ class CudaRecorder:
 
     def record(self, call: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         """Record `call` without running it. Return the replay, and the outputs that it fills."""
-        try:
-            return self._record(call)
-        except RuntimeError:
-            # Generators would refuse to draw from now on, until a recording ends well.
-            self._record(lambda: torch.zeros(1, device=self.device))
-            raise
-
-    def _record(self, call: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         graph = torch.cuda.CUDAGraph()
-        for generator in self.generators:
-            graph.register_generator_state(generator)
-        torch.cuda.synchronize(self.device)
-        with self.aside():
-            # A simulator's threads may use CUDA meanwhile, which the default mode would forbid.
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
+        # A simulator's threads may use CUDA meanwhile, which the default mode would forbid.
+        recording = torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local")
+        try:
+            with self.aside(), recording:
                 outputs = call()
-            finally:
-                graph.capture_end()
+        except RuntimeError:
+            self._release_generator()
+            raise
         return graph.replay, outputs
+
+    def _release_generator(self) -> None:
+        """After a failed recording the generator refuses to draw, until another one ends well."""
+        graph = torch.cuda.CUDAGraph()
+        with self.aside():
+            graph.capture_begin(capture_error_mode="thread_local")
+            torch.zeros(1, device=self.device)
+            graph.capture_end()
 
 
 class Captured:

@@ -46,8 +46,7 @@ class BlockCollector(BaseCollector):
         only_policy: Let this one policy drive every env, as for evaluation.
         exploration_type: How the policy picks actions.
         compile_step: Compile the policy step and the bookkeeping.
-        cuda_graphs: On a GPU, replay both from CUDA graphs, or whole rollouts if the env has
-            `generators`. `exploration_type` is then fixed.
+        cuda_graphs: On a GPU, replay both from CUDA graphs. `exploration_type` is then fixed.
         return_same_td: Yield the buffer itself, which the next rollout overwrites, not a copy.
         pre_collect_hook: Called before each rollout.
         post_collect_hook: Called with each rollout.
@@ -121,16 +120,8 @@ class BlockCollector(BaseCollector):
         self._state_keys = keys.carried(policy.out_keys)
         act = maybe_compile(self._act_eagerly, self.device, enabled=compile_step)
         observe = maybe_compile(self._observe_eagerly, self.device, enabled=compile_step)
-        # A subclass of such an env may do more in a step, so it has to define `carried` again.
-        generators = vars(env).get("generators") if "carried" in vars(type(env)) else None
-        whole = cuda_graphs and generators is not None and env.device == self.device
-        self._act = maybe_capture(act, self.device, enabled=cuda_graphs and not whole)
-        self._observe = maybe_capture(observe, self.device, enabled=cuda_graphs and not whole)
-        self._replay = None
-        if whole and self.device.type == "cuda":
-            self._replay = maybe_capture(
-                self._fill_from, self.device, enabled=True, generators=generators or ()
-            )
+        self._act = maybe_capture(act, self.device, enabled=cuda_graphs)
+        self._observe = maybe_capture(observe, self.device, enabled=cuda_graphs)
         self._inputs: Entries = {}
         self._slots: list[Entries] = []
 
@@ -183,10 +174,12 @@ class BlockCollector(BaseCollector):
         if not self._inputs:
             self.reset()
         with set_exploration_type(self.exploration_type), set_recurrent_mode(False):
-            if self._replay is None:
-                self._fill(self.on_phase_end)
-            else:
-                self._carry(self._replay(self._carried()))
+            for t in range(self.frames_per_batch // len(self.policy_id)):
+                row = self._step()
+                if not self._slots:
+                    self._allocate(row)
+                slot = self._slots[t]
+                torch._foreach_copy_(list(slot.values()), [row[key] for key in slot])
         self.frames += self.frames_per_batch // self._agents * self.ranks.size
         self.rollouts_since_reset += 1
         self._record_stepped_frames(self.frames_per_batch)
@@ -246,35 +239,12 @@ class BlockCollector(BaseCollector):
         if close_env and not self.env.is_closed:
             hooks.close(self.env)
 
-    def _fill(self, on_phase_end: Callable[[str], None]) -> None:
-        for t in range(self.frames_per_batch // len(self.policy_id)):
-            row = self._step(on_phase_end)
-            if not self._slots:
-                self._allocate(row)
-            slot = self._slots[t]
-            torch._foreach_copy_(list(slot.values()), [row[key] for key in slot])
-
-    def _fill_from(self, state: dict[str, Any]) -> dict[str, Any]:
-        """Fill the buffer, as a function from the state before the rollout to that after it."""
-        self._carry(state)
-        self._fill(lambda phase: None)
-        return self._carried()
-
-    def _carried(self) -> dict[str, Any]:
-        env_input = self._read(self._env_input, self._reset_keys, copy=False)
-        return {"policy": self._inputs, "env_input": env_input, "env": self.env.carried()}
-
-    def _carry(self, state: dict[str, Any]) -> None:
-        self._inputs = state["policy"]
-        self._env_input = TensorDict(state["env_input"], self.env.batch_size, device=self.device)
-        self.env.carry(state["env"])
-
-    def _step(self, on_phase_end: Callable[[str], None]) -> Entries:
+    def _step(self) -> Entries:
         row, action = self._act(self._inputs)
         self._env_input.set(self._action_key, action.to(self._env_device))
-        on_phase_end("policy")
+        self.on_phase_end("policy")
         outcome, self._env_input = hooks.step_and_maybe_reset(self.env, self._env_input)
-        on_phase_end("env")
+        self.on_phase_end("env")
         # The policy's inputs are needed after the next step, which may overwrite the env's.
         following = self._read(self._env_input, self._reset_keys, copy=True)
         completion, self._inputs = self._observe(

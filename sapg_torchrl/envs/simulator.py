@@ -2,7 +2,7 @@
 
 import abc
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,14 +76,10 @@ class SimulatorEnv(EnvBase):
     Attributes:
         clips_actions: Set it to false to give the simulator actions beyond the spec's bounds.
         agents: The rows that one game fills, in an env of several agents.
-        generators: A simulation that is nothing but kernels on its device lists the generators
-            that it draws from, and defines `carried` and `carry`. Whole rollouts are then
-            replayed from one CUDA graph.
     """
 
     clips_actions = True
     agents = 1
-    generators: Sequence[torch.Generator] | None = None
 
     def __init__(
         self,
@@ -171,14 +167,6 @@ class SimulatorEnv(EnvBase):
         """Undo `adapter_state`."""
         self._latest = self._copy(state["latest"])
         self._ended = state["ended"].to(self.device, copy=True)
-
-    def carried(self) -> dict[str, Any]:
-        """Return the very tensors that one step hands to the next, nested in any way."""
-        return self.adapter_state()
-
-    def carry(self, state: Mapping[str, Any]) -> None:
-        """Go on from what `carried` returned."""
-        self._latest, self._ended = state["latest"], state["ended"]
 
     def step_and_maybe_reset(
         self, tensordict: TensorDictBase

@@ -44,19 +44,6 @@ def planar_trainer(*overrides):
     return build.build_trainer(config, env, model.to("cuda:0"))
 
 
-def test_whole_rollouts_replay_as_they_run_eagerly():
-    rollouts = []
-    for graphs in ("false", "true"):
-        collector = planar_trainer(f"cuda_graphs={graphs}").collector
-        for number in range(7):
-            if number == 5:
-                collector.restart(torch.arange(64, device="cuda:0") < 9)
-            rollout = collector.rollout()
-        rollouts.append(dict(rollout.items(True, True)) | collector.episodes.state_dict())
-    assert collector._replay.replay
-    torch.testing.assert_close(*rollouts)
-
-
 @pytest.mark.parametrize("overrides", FEATURES.values(), ids=FEATURES)
 def test_features_replay_and_never_wait_for_the_device(overrides):
     expected = run(planar_trainer(*overrides, "cuda_graphs=false"), 5)

@@ -12,10 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sapg_torchrl import graphs
 from sapg_torchrl.collectors import block
-from sapg_torchrl.envs import PlanarHandEnv
 from sapg_torchrl.objectives import SAPGLoss
 from sapg_torchrl.training import learner
-from tests.support import Drift, drift_trainer, small_model
+from tests.support import Drift, drift_trainer
 
 NETWORKS = [
     (["algo.form=paper", "algo.aggregation=symmetric", "algo.max_weight=2"], False),
@@ -166,22 +165,3 @@ def test_replaying_or_falling_back_changes_no_result(monkeypatch, caplog, fails)
     # Twelve env steps and 24 optimiser steps, of which the first three warm up.
     assert [recorder.replays for recorder in recorders] == ([0] * 4 if fails else [9, 9, 21, 21])
     assert ["without a CUDA graph" in x.getMessage() for x in caplog.records] == [True] * fails
-
-
-def test_a_planar_rollout_is_a_function_of_what_it_carries():
-    rollouts = []
-    for replayed in (False, True):
-        torch.manual_seed(0)
-        env = PlanarHandEnv(num_envs=3, steps_per_goal=4)
-        collector = block.BlockCollector(env, small_model(env), frames_per_batch=6)
-        if replayed:
-            recorder = Recorder(lambda: [], fails=True)
-            collector._replay = graphs.Captured(collector._fill_from, recorder)
-        for _ in range(3):
-            rollout = collector.rollout()
-            # Whatever the env holds besides that is not carried by a graph's replay.
-            held = pytree.tree_leaves([vars(env)[name] for name in vars(env)])
-            carried = {id(x) for x in pytree.tree_leaves(env.carried())}
-            assert [x for x in held if torch.is_tensor(x) and id(x) not in carried] == []
-        rollouts.append(dict(rollout.items(True, True)))
-    torch.testing.assert_close(*rollouts, rtol=0, atol=0)

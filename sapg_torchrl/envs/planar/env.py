@@ -70,7 +70,6 @@ class PlanarHandEnv(SimulatorEnv):
         self._observe = compiled(rules.observe)
 
         self._generator = torch.Generator(self.device)
-        self.generators = [self._generator]
         self._rewards = torch.zeros(len(rules.REWARD_TERMS), num_envs, device=self.device)
         self._set_seed(seed)
         self._restart()
@@ -115,15 +114,6 @@ class PlanarHandEnv(SimulatorEnv):
         self._rewards, self._ended = state["rewards"], state["ended"]
         self._generator.set_state(state["generator"].cpu())
         self._latest = self._copy(rules.observe(self.task, self.bodies, self.progress))
-
-    def carried(self) -> dict[str, Any]:
-        own = {"bodies": self.bodies, "progress": self.progress, "rewards": self._rewards}
-        return super().carried() | own
-
-    def carry(self, state: Mapping[str, Any]) -> None:
-        super().carry(state)
-        self.bodies, self.progress = state["bodies"], state["progress"]
-        self._rewards = state["rewards"]
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
