@@ -4,7 +4,7 @@ ARGS ?=
 # These start simulators in other processes, or wait for one to learn or for the C++ compiler.
 SLOW_ADAPTERS = tests/isaacgym tests/envs/test_envpool_hands.py tests/envs/test_workers.py \
 	tests/envs/test_conformance_adapters.py tests/agents tests/features/test_learning.py \
-	tests/training/test_compiled.py
+	tests/features/test_together.py tests/training/test_compiled.py
 
 .PHONY: train test test-simulators test-adapters test-heavy benchmark scores study
 
