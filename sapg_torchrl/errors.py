@@ -28,6 +28,11 @@ def exit_on_usage_error() -> Iterator[None]:
         raise SystemExit(2) from None
 
 
+def first_line(error: BaseException) -> str:
+    """Return the start of another library's message, which may go on for pages."""
+    return str(error).strip().partition("\n")[0]
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" for the known names close to `name`, or an empty string."""
     by_lower = {option.lower(): option for option in known}

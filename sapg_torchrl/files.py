@@ -1,6 +1,7 @@
 """Writing files that a crash or a full disk cannot tear."""
 
 import contextlib
+import errno
 import os
 import re
 from pathlib import Path
@@ -27,6 +28,11 @@ def write_whole(path: Path, data: bytes | memoryview) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def is_disk_full(error: OSError) -> bool:
+    """Return whether freeing some space would help."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def folder_name(text: str) -> str:

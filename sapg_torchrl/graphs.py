@@ -10,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from sapg_torchrl.compilation import Function
+from sapg_torchrl.errors import first_line
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ class Captured:
         try:
             self.replay, self._outputs = self.recorder.record(call)
         except RuntimeError as error:
-            _warn_once(str(error).strip().partition("\n")[0])
+            _warn_once(first_line(error))
 
 
 @functools.cache

@@ -48,6 +48,11 @@ def as_tuple(key: NestedKey) -> tuple[str, ...]:
     return (key,) if isinstance(key, str) else key
 
 
+def under_next(key: NestedKey) -> NestedKey:
+    """Return where a step's outcome has the entry."""
+    return ("next", *as_tuple(key))
+
+
 def dotted(key: NestedKey) -> str:
     """Return a key as the command line writes it, with dots between the levels."""
     return key if isinstance(key, str) else ".".join(key)

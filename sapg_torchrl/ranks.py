@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.errors import UsageError, first_line, require
 
 Value = TypeVar("Value")
 
@@ -94,7 +94,7 @@ class Ranks:
             raise
         except RuntimeError as error:
             # Gloo starts with its source file in brackets, and ends with general advice.
-            cause = str(error).strip().partition("\n")[0].split("] ", 1)[-1].partition(". ")[0]
+            cause = first_line(error).split("] ", 1)[-1].partition(". ")[0]
             raise UsageError(
                 f"Rank {self.rank} lost contact with another rank ({cause}). That rank's output "
                 "says why. The run continues from its latest checkpoint if given the same run_dir."

@@ -55,11 +55,10 @@ class Curiosity(Fitted):
             "ahead": perceptron([size + self.action.size, *mlp, size]),
             "inverse": perceptron([2 * size, *mlp, self.action.size]),
         }
-        following = [("next", *keys.as_tuple(key)) for key in encoder.in_keys]
         super().__init__(
             "curiosity",
             nn.ModuleDict(parts).to(device),
-            [*encoder.in_keys, *following, specs.action_key],
+            [*encoder.in_keys, *map(keys.under_next, encoder.in_keys), specs.action_key],
             lr=lr,
             epochs=epochs,
             minibatches=minibatches,

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.errors import require
 from sapg_torchrl.training import Addon
 
 
@@ -16,6 +17,10 @@ class LinearDecay(Addon):
     """
 
     def __init__(self, value: Tensor, collector: BlockCollector, end: float = 0.0) -> None:
+        require(
+            collector.total_frames > 0,
+            "A linear decay needs to know when the run ends. Give the collector total_frames.",
+        )
         self.value, self.collector, self.end = value, collector, end
         self.start = value.clone()
 

@@ -18,7 +18,7 @@ from torch import distributed as dist
 
 from sapg_torchrl.app.launchers import Place
 from sapg_torchrl.app.signals import StopSignals, overhearing
-from sapg_torchrl.errors import UsageError
+from sapg_torchrl.errors import UsageError, first_line
 from sapg_torchrl.ranks import ALONE, Ranks
 
 logger = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ def _connect(place: Place, device: torch.device) -> Any:
     except RuntimeError as error:
         raise UsageError(
             f"Rank {place.rank} of {place.size} could not meet the others at {place.host}:"
-            f"{place.port}: {str(error).strip().splitlines()[0]}\nCheck MASTER_ADDR and "
+            f"{place.port}: {first_line(error)}\nCheck MASTER_ADDR and "
             "MASTER_PORT. To train alone under a launcher, set WORLD_SIZE=1."
         ) from error
     finally:

@@ -15,7 +15,7 @@ from torchrl.envs import EnvBase
 
 from sapg_torchrl import __version__, keys
 from sapg_torchrl.app import build, tasks
-from sapg_torchrl.app.parsing import compose, key_of
+from sapg_torchrl.app.parsing import asks_for_help, compose, key_of
 from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.compilation import missing_compiler
 from sapg_torchrl.envs.hooks import close, env_metrics
@@ -56,7 +56,7 @@ class Finding(NamedTuple):
 
 def doctor(arguments: Sequence[str]) -> None:
     """Print what works and what does not. Only something that was asked for can fail."""
-    if "--help" in arguments or "-h" in arguments:
+    if asks_for_help(arguments):
         print(USAGE)
         return
     named = set(map(key_of, arguments))

@@ -8,9 +8,8 @@ import torch
 from sapg_torchrl.app import tasks
 from sapg_torchrl.errors import require
 from sapg_torchrl.modules import ActorCritic, Population
+from sapg_torchrl.modules.actor_critic import BY_POLICY
 from sapg_torchrl.specs import EnvSpecs
-
-_BY_POLICY = ("vectors", "action_head.log_std")
 
 
 def take_weights(model: ActorCritic, checkpoint: dict[str, Any], *, reset_std: bool) -> None:
@@ -29,6 +28,6 @@ def take_weights(model: ActorCritic, checkpoint: dict[str, Any], *, reset_std: b
             "algo=pbt and the same num_blocks, or neither.",
         )
     policies = torch.arange(model.num_policies) % len(saved["vectors"])
-    saved |= {name: saved[name][policies] for name in _BY_POLICY if name in saved}
+    saved |= {name: saved[name][policies] for name in BY_POLICY if name in saved}
     fresh = ("action_head.bounds.", *(["action_head.log_std"] if reset_std else []))
     model.load_state_dict(saved | {name: x for name, x in own.items() if name.startswith(fresh)})

@@ -19,7 +19,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 
 from sapg_torchrl.app.schema import ModelConfig, TrainConfig, check_values, options
 from sapg_torchrl.app.sweeps import Sweep
-from sapg_torchrl.errors import UsageError, exit_on_usage_error, require, suggest
+from sapg_torchrl.errors import UsageError, exit_on_usage_error, first_line, require, suggest
 
 Schema = TypeVar("Schema")
 
@@ -100,10 +100,14 @@ def typed(schema: type[Schema], values: Any, overrides: Sequence[str] = ()) -> S
     return result
 
 
+def asks_for_help(arguments: Sequence[str]) -> bool:
+    """Return whether a command is to print its usage and do nothing else."""
+    return "--help" in arguments or "-h" in arguments
+
+
 def shows_help(command: str, schema: type, arguments: Sequence[str]) -> bool:
     """Print the options of a command that reads a checkpoint, if they are asked for."""
-    asked = "--help" in arguments or "-h" in arguments
-    if asked:
+    if asked := asks_for_help(arguments):
         defaults = OmegaConf.to_yaml(OmegaConf.structured(schema))
         print(f"usage: sapg {command} checkpoint=PATH [key=value ...]\n\n{defaults}")
     return asked
@@ -130,7 +134,6 @@ def _explained(schema: type) -> Iterator[None]:
 
 
 def _explain(error: BaseException, schema: type) -> str:
-    first_line = str(error).strip().splitlines()[0]
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).partition("/")
         known = [option for option in error.options if not option.startswith("_")]
@@ -143,8 +146,8 @@ def _explain(error: BaseException, schema: type) -> str:
         )
     if isinstance(error, OverrideParseException):
         return (
-            f"Cannot read {error.override!r}: {first_line}. Write options as key=value and lists "
-            "as [1,2], and quote a value that has special characters: \"key='a b'\"."
+            f"Cannot read {error.override!r}: {first_line(error)}. Write options as key=value and "
+            "lists as [1,2], and quote a value that has special characters: \"key='a b'\"."
         )
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, OmegaConfBaseException):
@@ -159,4 +162,4 @@ def _explain(error: BaseException, schema: type) -> str:
         if key.startswith("task.") and not hint:
             hint = f" The env's own options go under task.kwargs: task.kwargs.{key[5:]}."
         return f"There is no option {key!r}.{hint} --help lists the options."
-    return f"Bad value for {key or 'an option'}: {str(cause).splitlines()[0]}"
+    return f"Bad value for {key or 'an option'}: {first_line(cause)}"

@@ -5,13 +5,14 @@ import logging
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from sapg_torchrl.app.parsing import typed
-from sapg_torchrl.app.schema import FRACTION, POSITIVE, TrainConfig
+from sapg_torchrl.app.parsing import asks_for_help, typed
+from sapg_torchrl.app.rules import FRACTION, POSITIVE, option
+from sapg_torchrl.app.schema import TrainConfig
 from sapg_torchrl.errors import require
 from sapg_torchrl.reporting import find_runs, write_report
 from sapg_torchrl.reporting.text import counted, visible
@@ -30,15 +31,15 @@ class ReportConfig:
 
     out: str = "report"
     metric: str | None = None
-    last: float = field(default=0.1, metadata={"rule": FRACTION})
-    max_frames: float | None = field(default=None, metadata={"rule": POSITIVE})
+    last: float = option(0.1, FRACTION)
+    max_frames: float | None = option(None, POSITIVE)
     title: str = "Training report"
     overwrite: bool = False
 
 
 def report(arguments: Sequence[str]) -> None:
     """Compare the runs in and under some folders, in Markdown, CSV and HTML."""
-    if "--help" in arguments or "-h" in arguments:
+    if asks_for_help(arguments):
         print(f"{USAGE}\n\n{OmegaConf.to_yaml(OmegaConf.structured(ReportConfig))}")
         return
     config = _config([word for word in arguments if _is_option(word)])

@@ -11,9 +11,9 @@ from omegaconf import OmegaConf
 
 from sapg_torchrl.app.parsing import OPEN_GROUPS, config_dir, typed
 from sapg_torchrl.app.schema import ModelConfig, TrainConfig
-from sapg_torchrl.app.tasks import MACHINE_OPTIONS
 from sapg_torchrl.envs.isaacgym.remedies import PYTHON_VARIABLE
-from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.errors import UsageError, first_line, require
+from sapg_torchrl.run_format import MACHINE_OPTIONS, flat_options
 from sapg_torchrl.training.run_folder import RunFolder, open_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ def _folder_config(folder: RunFolder) -> TrainConfig | None:
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UsageError(
             f"{folder.path} is in use, but {folder.config.name} there is not the config of a run: "
-            f"{str(error).splitlines()[0]}\nChoose another run_dir."
+            f"{first_line(error)}\nChoose another run_dir."
         ) from error
 
 
@@ -146,17 +146,18 @@ def _finetuned(saved: TrainConfig, given: TrainConfig, named: set[str], path: Pa
 def _set_by(algo: str) -> set[str]:
     """Return the options that `algo=` sets."""
     files = [config_dir() / group / f"{algo}.yaml" for group in ("algo", "_after_task")]
-    return {name for x in files if x.is_file() for name in _flat(yaml.safe_load(x.read_text()))}
+    presets = [yaml.safe_load(path.read_text()) for path in files if path.is_file()]
+    return {name for preset in presets for name in flat_options(preset)}
 
 
 def _changed(
     base: TrainConfig, given: TrainConfig, named: set[str], fixed: tuple[str, ...], source: str
 ) -> TrainConfig:
     """Return `base` with the named options. Those that are `fixed` fill the {} in `source`."""
-    old = _flat(dataclasses.asdict(base))
+    old = flat_options(dataclasses.asdict(base))
     changes = {
         name: value
-        for name, value in _flat(dataclasses.asdict(given)).items()
+        for name, value in flat_options(dataclasses.asdict(given)).items()
         if value != old.get(name) and (name in _NOT_INHERITED or _is_named(name, value, named))
     }
     conflicts = ", ".join(
@@ -177,11 +178,3 @@ def _is_named(name: str, value: Any, named: set[str]) -> bool:
     return (chosen in named and value is not None) or any(
         name == key or (key.startswith(OPEN_GROUPS) and name.startswith(f"{key}.")) for key in named
     )
-
-
-def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves: dict[str, Any] = {}
-    for name, value in tree.items():
-        key = f"{prefix}{name}"
-        leaves |= _flat(value, f"{key}.") if isinstance(value, dict) else {key: value}
-    return leaves

@@ -148,6 +148,11 @@ class ModelConfig:
     state_dependent_std: bool = False
     squash: bool = False
 
+    @property
+    def recurrent(self) -> bool:
+        """Whether the actor or the critic has an RNN."""
+        return bool(self.rnn or self.critic.get("rnn"))
+
 
 @dataclass
 class WandbConfig:

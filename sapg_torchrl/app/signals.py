@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sapg_torchrl.errors import first_line
+
 logger = logging.getLogger(__name__)
 
 # Submitit announces pre-emption with SIGUSR2.
@@ -64,7 +66,7 @@ class StopSignals:
         # A signal to the whole job also ends the env's workers and other ranks, which is no fault.
         if self.number and isinstance(error, Exception | None):
             if error is not None:
-                logger.warning("While stopping: %s", str(error).partition("\n")[0] or repr(error))
+                logger.warning("While stopping: %s", first_line(error) or repr(error))
             raise Stopped(self.number) from error
 
     def listen(self) -> None:

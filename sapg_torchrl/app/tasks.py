@@ -17,6 +17,7 @@ from sapg_torchrl.envs import FrameStack, hooks
 from sapg_torchrl.envs.workers import WorkerEnv
 from sapg_torchrl.errors import UsageError, require
 from sapg_torchrl.importing import import_named, look_in_working_directory
+from sapg_torchrl.run_format import MACHINE_OPTIONS as MACHINE_OPTIONS
 from sapg_torchrl.specs import EnvSpecs, check_layout
 
 logger = logging.getLogger(__name__)
@@ -37,15 +38,6 @@ SIMULATORS = {
 """Each is a class in `sapg_torchrl.envs` that takes `task.id`, then a factory's keywords."""
 
 _FOR_WORKERS = ("custom", "envpool", "gymnasium")
-
-MACHINE_OPTIONS = (
-    *("task.python", "task.workers", "task.ray_address"),
-    *(
-        f"task.kwargs.{name}"
-        for name in ("sim_device", "start_timeout", "step_timeout", "verbose", "num_threads")
-    ),
-)
-"""These say where and how patiently a task is run, not what it is."""
 
 
 def make_env(

@@ -26,7 +26,7 @@ def tracing(
         profile.export_chrome_trace(str(path))
         logger.info("Wrote %s. https://ui.perfetto.dev shows it.", path)
 
-    left = math.ceil((collector.total_frames - collector.frames) / collector.frames_per_batch)
+    left = math.ceil((collector.total_frames - collector.frames) / collector.frames_per_rollout)
     before = min(left - 1, 3)
     schedule = profiler.schedule(wait=max(before - 1, 0), warmup=min(before, 1), active=1, repeat=1)
     with profiler.profile(schedule=schedule, on_trace_ready=save, record_shapes=True) as profile:

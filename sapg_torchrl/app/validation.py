@@ -2,32 +2,21 @@
 
 import logging
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from torchrl.envs import EnvBase
 
-from sapg_torchrl.app.schema import ModelConfig, TrainConfig, options
+from sapg_torchrl.app import idle
+from sapg_torchrl.app.idle import Idle as Idle
+from sapg_torchrl.app.schema import TrainConfig, options
 from sapg_torchrl.blocks import Blocks
 from sapg_torchrl.envs import hooks
 from sapg_torchrl.errors import require
-from sapg_torchrl.modules.encoder import is_image
 from sapg_torchrl.modules.heads import LOG_STD_RANGE
-from sapg_torchrl.specs import EnvSpecs, choices
+from sapg_torchrl.specs import EnvSpecs
 
 logger = logging.getLogger(__name__)
 
-Idle = tuple[bool, str, tuple[str, ...]]
-"""A condition, its wording, and the options that it makes pointless. A final * is a wildcard."""
-
 _ONE_BLOCK = ("ppo", "a2c", "ippo", "mappo", "sac")
-_BORROWING = ("algo.borrowed_ratio", "algo.borrowed_coeff", "algo.max_weight")
-_ON_POLICY = (
-    *("algo.epochs", "algo.minibatch_size", "algo.lr*", "algo.min_lr", "algo.max_lr", "algo.form"),
-    *("algo.target_kl", "algo.stop_kl", "algo.lmbda", "algo.clip_*", "algo.surrogate"),
-    *("algo.critic_coeff", "algo.bounds_coeff", "algo.regularization_coeff", "algo.entropy_*"),
-    *("algo.normalize_advantage", "algo.bootstrap_clip", "algo.dynamic_bootstrap_clip"),
-    *("algo.symmetry", "model.value_bins", "model.normalize_value", "model.separate_critic"),
-)
 
 
 def check_combinations(config: TrainConfig, named: set[str]) -> None:
@@ -42,12 +31,12 @@ def check_combinations(config: TrainConfig, named: set[str]) -> None:
         logger.warning(
             "model.log_std=%g is clamped to [%g, %g].", config.model.log_std, *LOG_STD_RANGE
         )
-    _refuse_idle([*_idle_in_run(config), *_idle_in_algo(config), *_idle_in_model(config)], named)
+    idle.refuse(config, named)
 
 
 def check_against_env(config: TrainConfig, named: set[str], env: EnvBase, specs: EnvSpecs) -> None:
     """Do the same for what depends on the env."""
-    name, discrete = config.algo.name, bool(choices(specs.action))
+    name = config.algo.name
     require(
         name not in ("ippo", "mappo") or hooks.agents(env) > 1,
         f"algo={name} needs an env of several agents, and this one has one. Use algo=ppo.",
@@ -68,24 +57,7 @@ def check_against_env(config: TrainConfig, named: set[str], env: EnvBase, specs:
             "follow two policies.",
             *(config.num_envs, config.num_blocks),
         )
-    pixels = any(map(is_image, specs.observation.values(True, True)))
-    opposed = hooks.optional(env, "set_opponent") is not None
-    idle = [
-        (discrete, "the action is discrete", ("algo.regularization_coeff", "task.clip_actions")),
-        (not (pixels or config.model.cnn), "there is no CNN", ("model.cnn_*",)),
-        (not opposed, "the task has no opponent", ("algo.self_play.*",)),
-    ]
-    _refuse_idle(idle, named)
-
-
-def _refuse_idle(idle: list[Idle], named: set[str]) -> None:
-    for holds, reason, patterns in idle:
-        unused = [key for key in named if any(fnmatchcase(key, pattern) for pattern in patterns)]
-        require(
-            not (holds and unused),
-            f"{' and '.join(sorted(unused))} would have no effect, because {reason}. "
-            "Drop the one or change the other.",
-        )
+    idle.refuse_in_env(config, named, env, specs)
 
 
 def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
@@ -97,7 +69,7 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
     )
     yield not (model.mlp or model.rnn), "model.mlp=[] leaves no layer. Add one, or model.rnn."
     yield (
-        algo.horizon % (algo.sequence_length or 1) != 0 and _recurrent(model),
+        algo.horizon % (algo.sequence_length or 1) != 0 and model.recurrent,
         f"algo.sequence_length={algo.sequence_length} must divide algo.horizon={algo.horizon}.",
     )
     yield (
@@ -115,13 +87,16 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
         f"algo=pbt gives its {blocks} members equally many envs, so num_envs={config.num_envs} "
         f"must be a multiple of that, such as {fewer} or {fewer + blocks}.",
     )
+    yield (
+        model.squash and algo.name != "sac",
+        f"model.squash makes SAC's policy, which algo={algo.name} cannot train or fine-tune. "
+        "Drop it, or use algo=sac.",
+    )
     used = {
         "algo=pbt": algo.name == "pbt",
         "algo=sac": algo.name == "sac",
         "one block": blocks == 1,
-        "model.rnn": _recurrent(model),
-        "model.squash": model.squash and algo.name != "sac",
-        "an algo other than sac": algo.name != "sac",
+        "model.rnn": model.recurrent,
         "algo.symmetry": algo.symmetry is not None,
         "algo.entropy_decay": algo.entropy_decay,
         "algo.stop_kl": algo.stop_kl is not None,
@@ -148,80 +123,10 @@ _PAIRS = (
     ("algo=pbt", ("algo.stop_kl",), "its members take their steps together"),
     ("algo=pbt", ("algo.entropy_decay",), "it mutates the entropy coefficient"),
     ("algo=sac", ("model.rnn",), "it replays single steps, so use task.frame_stack"),
-    ("model.squash", ("an algo other than sac",), "only SAC trains or fine-tunes SAC's policy"),
     ("algo.symmetry", ("model.rnn",), "a recurrent state has no known mirror image"),
     ("algo.bootstrap_clip", ("algo.dynamic_bootstrap_clip",), "each sets the same range"),
     ("task=selfplay", ("task.frame_stack",), "opponents have no stack, so use model.rnn"),
 )
-
-
-def _idle_in_run(config: TrainConfig) -> list[Idle]:
-    evaluation = ("eval.episodes", "eval.num_envs", "eval.max_episode_steps", "eval.video*")
-    return [
-        (config.finetune is None and config.reset_std, "finetune is unset", ("reset_std",)),
-        (config.eval.every is None, "eval.every is unset", evaluation),
-        (
-            config.task.critic_keys == [],
-            "task.critic_keys=[], as in algo=ippo",
-            ("task.kwargs.critic",),
-        ),
-        (not config.eval.video, "eval.video=false", ("eval.video_seconds",)),
-        (config.logger != "wandb", f"logger={config.logger}", ("wandb.*",)),
-    ]
-
-
-def _idle_in_algo(config: TrainConfig) -> list[Idle]:
-    algo, chosen = config.algo, f"algo={config.algo.name}"
-    sharing = (*_BORROWING, "algo.aggregation")
-    schedule = f"algo.lr_schedule={algo.lr_schedule}"
-    idle: list[Idle] = [
-        (algo.name == "sac", chosen, _ON_POLICY),
-        (algo.name == "sac" and algo.curiosity.weight is None, chosen, ("algo.minibatches",)),
-        (algo.name != "sac", chosen, ("algo.sac.*",)),
-        (algo.name == "pbt", chosen, sharing),
-        (algo.name != "pbt", chosen, ("algo.pbt.*",)),
-        (algo.aggregation == "none", "algo.aggregation=none", _BORROWING),
-        (algo.target_kl is None, "algo.target_kl=null", ("algo.max_lr",)),
-        (algo.lr_schedule != "adaptive", schedule, ("algo.max_lr", "algo.target_kl")),
-        (algo.lr_schedule == "constant", schedule, ("algo.min_lr",)),
-        (algo.minibatch_size is not None, "algo.minibatch_size is set", ("algo.minibatches",)),
-        (algo.surrogate == "unclipped", "algo.surrogate=unclipped", ("algo.clip_epsilon",)),
-        (
-            config.num_blocks == 1,
-            "there is one block (algo=ppo or num_blocks=1)",
-            (*sharing, "algo.entropy_scale"),
-        ),
-    ]
-    switches = ("curiosity.weight", "coupling.coeff", "discriminator.weight", "evolution.every")
-    for group, switch in (name.split(".") for name in switches):
-        values = vars(getattr(algo, group))
-        others = tuple(f"algo.{group}.{name}" for name in values if name != switch)
-        idle.append((values[switch] is None, f"algo.{group}.{switch} is unset", others))
-    return idle
-
-
-def _idle_in_model(config: TrainConfig) -> list[Idle]:
-    model = config.model
-    return [
-        (not _recurrent(model), "model.rnn is unset", ("model.rnn_*", "algo.sequence_length")),
-        (model.rnn_before_mlp, "the RNN comes before the MLP", ("model.rnn_concat_input",)),
-        (model.initializer is None, "model.initializer is unset", ("model.initializer_gain",)),
-        (model.module is None, "model.module is unset", ("model.module_kwargs*",)),
-        (
-            not model.normalize_observation,
-            "model.normalize_observation=false",
-            ("model.observation_clip",),
-        ),
-        (
-            model.value_bins is not None,
-            "model.value_bins is set",
-            ("model.normalize_value", "algo.clip_value"),
-        ),
-    ]
-
-
-def _recurrent(model: ModelConfig) -> bool:
-    return bool(model.rnn or model.critic.get("rnn"))
 
 
 def check_ranks_agree(configs: list[TrainConfig]) -> None:

@@ -126,6 +126,11 @@ class BlockCollector(BaseCollector):
         self._slots: list[Entries] = []
 
     @property
+    def frames_per_rollout(self) -> int:
+        """What a rollout adds to `frames`."""
+        return self.frames_per_batch // self._agents * self.ranks.size
+
+    @property
     def finished(self) -> bool:
         """Whether `total_frames` have been collected."""
         return 0 <= self.total_frames <= self.frames
@@ -180,7 +185,7 @@ class BlockCollector(BaseCollector):
                     self._allocate(row)
                 slot = self._slots[t]
                 torch._foreach_copy_(list(slot.values()), [row[key] for key in slot])
-        self.frames += self.frames_per_batch // self._agents * self.ranks.size
+        self.frames += self.frames_per_rollout
         self.rollouts_since_reset += 1
         self._record_stepped_frames(self.frames_per_batch)
         rollout = self._buffer.clone(recurse=not self.return_same_td)
@@ -278,9 +283,9 @@ class BlockCollector(BaseCollector):
         restart = done | following.get(keys.IS_INIT, never)
         inputs = following | {keys.POLICY_ID: self.policy_id, keys.IS_INIT: restart}
         for key in self._state_keys:
-            outcome[key] = row[_under_next(key)]
+            outcome[key] = row[keys.under_next(key)]
             inputs[key] = where_rows(never if self._keeps_memory else restart, 0.0, outcome[key])
-        completion = {_under_next(key): entry for key, entry in outcome.items()}
+        completion = {keys.under_next(key): entry for key, entry in outcome.items()}
         return {**completion, keys.MASK: usable.squeeze(-1)}, inputs
 
     def _read(self, tensordict: TensorDictBase, names: list[NestedKey], *, copy: bool) -> Entries:
@@ -292,10 +297,6 @@ class BlockCollector(BaseCollector):
         storage = {key: x.new_zeros(*shape, *x.shape[1:]) for key, x in row.items()}
         self._buffer = TensorDict(storage, shape, device=self.device, names=[None, "time"])
         self._slots = [{key: x[:, t] for key, x in storage.items()} for t in range(shape[1])]
-
-
-def _under_next(key: NestedKey) -> NestedKey:
-    return ("next", *keys.as_tuple(key))
 
 
 def _make_guard(

@@ -1,5 +1,7 @@
 """Gymnasium's vector envs."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,7 +48,9 @@ class GymnasiumEnv(SimulatorEnv):
         gymnasium = import_extra("gymnasium", "gymnasium")
         if isinstance(env, str):
             drawing = {"render_mode": "rgb_array", "vectorization_mode": "sync"} if render else {}
-            env = _make(gymnasium, env, num_envs, drawing | kwargs)
+            kwargs = drawing | kwargs
+            with explaining_refusals(env, kwargs):
+                env = gymnasium.make_vec(env, num_envs, **kwargs)
         require(
             isinstance(env, gymnasium.vector.VectorEnv),
             f"Expected an env id or a gymnasium VectorEnv, not {type(env).__name__}.",
@@ -160,12 +164,15 @@ def _find_mask(observation: Any, info: dict[str, Any]) -> Any:
     return info.get(keys.ACTION_MASK, within)
 
 
-def _make(gymnasium: Any, env_id: str, num_envs: int, kwargs: dict[str, Any]) -> Any:
+@contextlib.contextmanager
+def explaining_refusals(env_id: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
+    """Turn the errors of making an env into ones that name its id or its options."""
+    unknown = import_extra("gymnasium", "gymnasium").error.Error
     try:
-        return gymnasium.make_vec(env_id, num_envs, **kwargs)
-    except (gymnasium.error.Error, ImportError) as error:
+        yield
+    except (unknown, ImportError) as error:
         raise UsageError(f"Gymnasium cannot make {env_id!r}: {error}") from error
-    except (KeyError, TypeError, ValueError) as error:
+    except (AssertionError, KeyError, TypeError, ValueError) as error:
         if not kwargs:
             raise
         cause = str(error).partition(" was raised from")[0]

@@ -225,10 +225,10 @@ class SimulatorEnv(EnvBase):
                 self._latest, self._ended = self._copy(self._restart()), self._flags(False)
             else:
                 require(bool(self._latest), "Reset all the envs once, before any one of them.")
-                wanted = wanted.view(-1, 1)
+                # The simulator itself sees to the envs whose episodes have just ended.
+                wanted = wanted.view(-1, 1) & ~self._ended
                 first = self._copy(self._restart_some(wanted.squeeze(1)))
                 self._latest = {k: where_rows(wanted, first[k], x) for k, x in self._latest.items()}
-                self._ended = self._ended & ~wanted
         return TensorDict(self._episode_start(), self.batch_size, device=self.device)
 
     def _episode_start(self) -> dict[NestedKey, Tensor]:
@@ -260,6 +260,6 @@ class SimulatorEnv(EnvBase):
 def _look_up(named: Any, key: NestedKey) -> Array:
     if key in named:
         return named[key]
-    for part in (key,) if isinstance(key, str) else key:
+    for part in keys.as_tuple(key):
         named = named[part]
     return named

@@ -25,6 +25,9 @@ from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.rows import valid_rows
 from sapg_torchrl.specs import EnvSpecs
 
+BY_POLICY = ("vectors", "action_head.log_std")
+"""The parameters that have a row for each policy."""
+
 
 class ActorCritic(TensorDictModuleBase):
     """M policies that share a network and differ by a learned vector and a log-std.

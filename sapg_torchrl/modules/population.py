@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from sapg_torchrl.errors import require
-from sapg_torchrl.modules.actor_critic import ActorCritic
+from sapg_torchrl.modules.actor_critic import BY_POLICY, ActorCritic
 from sapg_torchrl.specs import EnvSpecs
-
-_BY_POLICY = ("vectors", "action_head.log_std")
 
 
 class Population(ActorCritic):
@@ -50,7 +48,7 @@ class Population(ActorCritic):
 
 def _replace_weights(model: nn.Module, new: Callable[[str], Tensor]) -> None:
     for name, old in list(model.named_parameters()):
-        if name not in _BY_POLICY:
+        if name not in BY_POLICY:
             owner, _, leaf = name.rpartition(".")
             weight = nn.Parameter(new(name).detach(), old.requires_grad)
             setattr(model.get_submodule(owner), leaf, weight)

@@ -111,11 +111,11 @@ class BatchMaker:
                 steps = steps._replace(reward=steps.reward + bonus / steps.reward.shape[-1])
             advantage, target = targets.gae(steps, self.gamma, self.lmbda)
             data[names.advantage] = advantage.sum(-1, keepdim=True)
-            if self.bootstrap_clip is not None:
-                steps = self.bootstrap_clip(steps)
-                target = targets.gae(steps, self.gamma, self.lmbda)[1]
+            clipped = steps if self.bootstrap_clip is None else self.bootstrap_clip(steps)
             if self.form.critic_steps is not None:
-                target = targets.n_step_return(steps, self.gamma, self.form.critic_steps)
+                target = targets.n_step_return(clipped, self.gamma, self.form.critic_steps)
+            elif self.bootstrap_clip is not None:
+                target = targets.gae(clipped, self.gamma, self.lmbda)[1]
             data[names.value_target] = target
         elif replay.state_keys:
             warnings.warn(

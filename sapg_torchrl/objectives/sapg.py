@@ -211,7 +211,7 @@ class SAPGLoss(LossModule):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         names, shape = self.tensor_keys, tensordict.batch_size
         valid, policy_id = self._valid(tensordict), self._policy_id(tensordict)
-        borrowed, coupled = self._borrowed(tensordict), self._flagged(tensordict, keys.COUPLED)
+        borrowed, coupled = self._kinds(tensordict, valid)
         own = valid & ~borrowed & ~coupled
 
         def read(key: NestedKey) -> Tensor:
@@ -275,7 +275,7 @@ class SAPGLoss(LossModule):
 
     def effective_sample_size(self, batch: TensorDictBase) -> Tensor:
         """Return "ESS" for a whole batch, without running the networks. NaN if none is borrowed."""
-        borrowed = self._borrowed(batch)
+        borrowed, _ = self._kinds(batch, self._valid(batch))
         share = terms.effective_sample_size(self._log_mu(batch, borrowed), borrowed)
         return torch.where(borrowed.any(), share, torch.nan)
 
@@ -306,13 +306,13 @@ class SAPGLoss(LossModule):
     def _valid(self, tensordict: TensorDictBase) -> Tensor:
         return valid_rows(tensordict, (*self._loss_mask_keys(), ("next", self.tensor_keys.valid)))
 
-    def _borrowed(self, tensordict: TensorDictBase) -> Tensor:
-        borrowed = self._flagged(tensordict, self.tensor_keys.borrowed)
-        return borrowed & ~self._flagged(tensordict, keys.COUPLED)
-
-    def _flagged(self, tensordict: TensorDictBase, key: NestedKey) -> Tensor:
-        valid, flags = self._valid(tensordict), tensordict.get(key, None)
-        return torch.zeros_like(valid) if flags is None else valid & flags.view_as(valid)
+    def _kinds(self, tensordict: TensorDictBase, valid: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the `valid` rows that are borrowed to learn from, and those that are imitated."""
+        flags = [tensordict.get(key, None) for key in (self.tensor_keys.borrowed, keys.COUPLED)]
+        borrowed, coupled = (
+            torch.zeros_like(valid) if x is None else valid & x.view_as(valid) for x in flags
+        )
+        return borrowed & ~coupled, coupled
 
     def _policy_id(self, tensordict: TensorDictBase) -> Tensor:
         policy_id = tensordict.get(keys.POLICY_ID, None)

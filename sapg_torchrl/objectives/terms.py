@@ -15,8 +15,7 @@ def clipped_surrogate(
     log_ratio: Tensor, advantage: Tensor, epsilon: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return -min(r A, clip(r, 1 - eps, 1 + eps) A), and where r is outside the clip range."""
-    # A borrowed row can be e^100 times likelier under the learner; infinity has no gradient.
-    ratio = log_ratio.clamp_max(20.0).exp()
+    ratio = _ratio(log_ratio)
     clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
     return -torch.minimum(ratio * advantage, clipped * advantage), clipped != ratio
 
@@ -25,7 +24,7 @@ def smooth_surrogate(
     log_ratio: Tensor, advantage: Tensor, epsilon: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Do what `clipped_surrogate` does, with a tanh of slope 1 at r = 1 in place of the clip."""
-    ratio = log_ratio.clamp_max(20.0).exp()
+    ratio = _ratio(log_ratio)
     clipped = 1 + epsilon * ((ratio - 1) / epsilon).tanh()
     return -torch.minimum(ratio * advantage, clipped * advantage), (ratio - 1).abs() > epsilon
 
@@ -34,8 +33,13 @@ def unclipped_surrogate(
     log_ratio: Tensor, advantage: Tensor, epsilon: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return -r A, whose gradient at r = 1 is A2C's, and where PPO would have clipped."""
-    ratio = log_ratio.clamp_max(20.0).exp()
+    ratio = _ratio(log_ratio)
     return -ratio * advantage, (ratio - 1).abs() > epsilon
+
+
+def _ratio(log_ratio: Tensor) -> Tensor:
+    # A borrowed row can be e^100 times likelier under the learner; infinity has no gradient.
+    return log_ratio.clamp_max(20.0).exp()
 
 
 SURROGATES = {

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sapg_torchrl.reporting.folder import RECORD
-from sapg_torchrl.reporting.runs import CONFIG, METRICS, NoRunError, Run, read_run
+from sapg_torchrl.reporting.runs import NoRunError, Run, read_run
+from sapg_torchrl.run_format import CONFIG, METRICS
 
 _Found = tuple[list[Run], list[NoRunError]]
 

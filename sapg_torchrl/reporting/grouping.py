@@ -5,16 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from sapg_torchrl.reporting.runs import Groups, Run
+from sapg_torchrl.run_format import MACHINE_OPTIONS
 
 NOT_LEARNING = (
     *("seed", "max_frames", "stop_score", "run_dir", "logger", "wandb", "eval"),
     *("checkpoint", "checkpoint_every", "keep_checkpoints"),
     *("device", "compile", "cuda_graphs", "profile", "headless"),
-    *("task.python", "task.workers", "task.ray_address"),
-    *(
-        f"task.kwargs.{name}"
-        for name in ("sim_device", "start_timeout", "step_timeout", "verbose", "num_threads")
-    ),
+    *MACHINE_OPTIONS,
 )
 """These, and the options under them, say where and how long a run learns, not how."""
 

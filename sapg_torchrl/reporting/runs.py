@@ -12,8 +12,7 @@ import numpy as np
 import yaml
 
 from sapg_torchrl.errors import UsageError
-
-CONFIG, METRICS = "config.yaml", "metrics.jsonl"
+from sapg_torchrl.run_format import CONFIG, METRICS, flat_options
 
 
 class NoRunError(UsageError):
@@ -114,7 +113,7 @@ def read_run(folder: Path | str, defaults: Mapping[str, Any] | None = None) -> R
     except OSError as error:
         raise NoRunError(path, f"it cannot be read ({error.strerror})") from error
     name = path.resolve().name if path.name in ("", "..") else path.name
-    return Run(path, name, _flat(defaults or {}) | _flat(config), metrics, bad_lines)
+    return Run(path, name, flat_options(defaults or {}) | flat_options(config), metrics, bad_lines)
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -125,14 +124,6 @@ def _read_config(folder: Path) -> dict[str, Any]:
     if not (isinstance(config, dict) and isinstance(config.get("task"), dict)):
         raise NoRunError(folder, f"its {CONFIG} names no task")
     return config
-
-
-def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves: dict[str, Any] = {}
-    for name, value in tree.items():
-        key = f"{prefix}{name}"
-        leaves |= _flat(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
-    return leaves
 
 
 def _read_metrics(lines: Iterable[bytes]) -> tuple[dict[str, np.ndarray], int]:

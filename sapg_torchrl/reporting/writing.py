@@ -10,8 +10,9 @@ from sapg_torchrl.reporting.as_markdown import as_markdown
 from sapg_torchrl.reporting.document import Figure, compose
 from sapg_torchrl.reporting.folder import replace_report
 from sapg_torchrl.reporting.grouping import by_task, group_runs, split_by_task
-from sapg_torchrl.reporting.runs import METRICS, Groups, Run
+from sapg_torchrl.reporting.runs import Groups, Run
 from sapg_torchrl.reporting.summary import TaskSummary, summarize
+from sapg_torchrl.run_format import METRICS
 
 
 def write_report(

@@ -10,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from sapg_torchrl.compilation import maybe_compile
 from sapg_torchrl.envs.seeding import keeping_random_state
+from sapg_torchrl.errors import first_line
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +44,9 @@ class Traced:
             with keeping_random_state(self.device):
                 graph = make_fx(flat)(*example.values())
         except RuntimeError as error:
-            cause = str(error).strip().partition("\n")[0]
-            logger.warning("SAC's update runs eagerly, as it cannot be traced: %s", cause)
+            logger.warning(
+                "SAC's update runs eagerly, as it cannot be traced: %s", first_line(error)
+            )
             return self.function
         compiled = maybe_compile(graph.forward, self.device, enabled=True)
 

@@ -65,7 +65,7 @@ class SACTrainer(Trainer):
     def _learn(self, rollout: TensorDictBase) -> dict[str, Tensor]:
         learner, replay = cast(SACLearner, self.learner), self.replay
         learner.update_statistics(rollout)
-        frames = replay.rollouts * (self.collector.frames - self._frames_before)
+        frames = replay.rollouts * self.collector.frames_per_rollout
         if self.ranks.any(frames < self.warmup_frames):
             # A gradient of NaN would tell the monitor that the steps had failed.
             figures = learner.update(()) | {"grad_norm": torch.zeros_like(learner.lr)}

@@ -1,6 +1,5 @@
 """Which checkpoints a run folder keeps."""
 
-import errno
 import filecmp
 import logging
 import os
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sapg_torchrl.errors import UsageError
-from sapg_torchrl.files import PARTIAL, write_whole
+from sapg_torchrl.files import PARTIAL, is_disk_full, write_whole
 from sapg_torchrl.training.checkpoints import save_checkpoint
 from sapg_torchrl.training.run_folder import RunFolder
 
@@ -34,8 +33,7 @@ class CheckpointKeeper:
         if self.best is not None and not folder.checkpoint_path(self.best["iteration"]).exists():
             self.best = None
         self._may_link = not folder.best.exists() or any(
-            path.is_file() and (path.samefile(folder.best) or filecmp.cmp(path, folder.best, False))
-            for path in folder.checkpoints.iterdir()
+            path.is_file() and _is_same(path, folder.best) for path in folder.checkpoints.iterdir()
         )
         if not self._may_link:
             logger.warning(
@@ -69,7 +67,7 @@ class CheckpointKeeper:
         except OSError as error:
             # The file that this one would have replaced can make room for it, but never the latest.
             doomed = self._surplus(max(self.keep - 1, 1)) if self.keep else []
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not doomed:
+            if not (is_disk_full(error) and doomed):
                 raise
             doomed[0].unlink()
             self.folder.sync()
@@ -94,7 +92,7 @@ class CheckpointKeeper:
         best, link = self._best_path(), self.folder.best
         if best is None:
             link.unlink(missing_ok=True)
-        elif not (link.exists() and link.samefile(best)):
+        elif not (link.exists() and _is_same(link, best)):
             partial = link.with_name(link.name + PARTIAL)
             try:
                 os.link(best, partial)
@@ -102,3 +100,8 @@ class CheckpointKeeper:
             except OSError:
                 partial.unlink(missing_ok=True)
                 write_whole(link, best.read_bytes())
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    """Return whether one is a link to the other, or, on a disk without links, a copy of it."""
+    return one.samefile(other) or filecmp.cmp(one, other, shallow=False)

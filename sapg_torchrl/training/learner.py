@@ -74,10 +74,12 @@ class Learner:
         require(minibatch_size is None or minibatch_size >= 1, "minibatch_size must be at least 1.")
         require(loss.reduction != "none", "Learner needs a loss that is reduced to scalars.")
         self.loss, self.schedule, self.ranks, self.steps = loss, schedule, ranks, 0
-        self.epochs, self.minibatches, self.max_grad_norm = epochs, minibatches, max_grad_norm
+        self.epochs, self.minibatches = epochs, minibatches
         self.minibatch_size, self.stop_kl = minibatch_size, stop_kl
         ranks.copy_first_([*loss.parameters(), *loss.buffers()])
-        self.adam = GuardedAdam(loss.parameters(), lr, weight_decay=weight_decay)
+        self.adam = GuardedAdam(
+            loss.parameters(), lr, max_grad_norm=max_grad_norm, weight_decay=weight_decay
+        )
         self.lr, self.optimizer = self.adam.lr, self.adam.adam
         self._stopped = torch.zeros_like(self.lr, dtype=torch.bool)
         self._kl = loss.out_keys.index("kl")
@@ -94,6 +96,15 @@ class Learner:
         return self.loss.batch_maker.bootstrap_timeouts
 
     @property
+    def max_grad_norm(self) -> float:
+        """The norm that the gradient is scaled down to."""
+        return self.adam.max_grad_norm
+
+    @max_grad_norm.setter
+    def max_grad_norm(self, norm: float) -> None:
+        self.adam.max_grad_norm = norm
+
+    @property
     def leaders_lr(self) -> Tensor:
         """The rate at which the leader learns."""
         return self.lr
@@ -107,7 +118,6 @@ class Learner:
         """
         self._hold(dict(batch.items(True, True)))
         self._stopped.fill_(False)
-        self.adam.max_grad_norm = self.max_grad_norm
         size = self.minibatch_size
         count = self.minibatches if size is None else -(-batch.numel() // size)
         sums = []

@@ -28,6 +28,7 @@ class PopulationLearner(Learner):
         self.rates = self.lr.new_ones(loss.num_policies)
         self.kl_scales = torch.ones_like(self.rates)
         self.grad_norms = torch.full_like(self.rates, max_grad_norm)
+        self._first_members_kl = loss.out_keys.index(loss.kl_keys[0])
 
     @property
     def leaders_lr(self) -> Tensor:
@@ -55,8 +56,7 @@ class PopulationLearner(Learner):
 
     def _adapt(self, sums: Tensor, taken: Tensor) -> None:
         if self.schedule is not None:
-            # The members' KLs are the loss's last outputs, and the gradient's norm follows them.
-            kl = sums[-1 - len(self.rates) : -1] / taken
+            kl = sums.narrow(0, self._first_members_kl, len(self.rates)) / taken
             adapted = self.schedule(self.lr * self.rates, kl / self.kl_scales) / self.lr
             self.rates.copy_(torch.where((taken > 0) & (self.lr > 0), adapted, self.rates))
 

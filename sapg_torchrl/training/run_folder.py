@@ -1,7 +1,6 @@
 """The folder that holds a run."""
 
 import contextlib
-import errno
 import itertools
 import json
 import logging
@@ -14,7 +13,8 @@ from typing import Any
 import filelock
 
 from sapg_torchrl.errors import UsageError, require
-from sapg_torchrl.files import PARTIAL, folder_name, write_whole
+from sapg_torchrl.files import PARTIAL, folder_name, is_disk_full, write_whole
+from sapg_torchrl.run_format import CONFIG, METRICS
 from sapg_torchrl.training.checkpoints import CorruptCheckpointError, load_checkpoint
 from sapg_torchrl.training.monitor import Metrics
 
@@ -26,8 +26,8 @@ class RunFolder:
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
-        self.config = self.path / "config.yaml"
-        self.metrics = self.path / "metrics.jsonl"
+        self.config = self.path / CONFIG
+        self.metrics = self.path / METRICS
         self.checkpoints = self.path / "checkpoints"
         self.best = self.path / "best.pt"
         self._unwritten = b""
@@ -172,6 +172,7 @@ def _iteration_of(line: bytes) -> float:
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    remedy = "Free some space, or move the folder." if full else "Set another run_dir."
+    remedy = (
+        "Free some space, or move the folder." if is_disk_full(error) else "Set another run_dir."
+    )
     return UsageError(f"Cannot write the run to {path}: {error.strerror}. {remedy}")

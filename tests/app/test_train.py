@@ -7,13 +7,17 @@ import pytest
 import torch
 import yaml
 
+from sapg_torchrl.app.tracing import tracing
+from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.errors import UsageError
+from sapg_torchrl.ranks import Ranks
 from tests.support import (
     TINY,
     Countdown,
     Walk,
     latest,
     read_metrics,
+    small_model,
     wandb_history,
     wandb_variables,
 )
@@ -269,6 +273,17 @@ def test_a_trace_holds_one_iteration(sapg, iterations):
     sapg("train", *TINY, f"max_frames={48 * iterations}", "run_dir=run", "profile=true")
     events = json.loads(Path("run/trace.json").read_text())["traceEvents"]
     assert sum(event["name"].startswith("Optimizer.step") for event in events) == 8
+
+
+def test_a_short_run_of_several_ranks_is_traced_too(tmp_path):
+    env = Walk(2)
+    options = {"frames_per_batch": 2, "total_frames": 8, "ranks": Ranks(0, 4)}
+    collector = BlockCollector(env, small_model(env, 1), **options)
+    with tracing(tmp_path / "trace.json", collector, enabled=True) as ended:
+        for _ in collector:
+            ended()
+    assert collector.frames == 8
+    assert "aten::" in (tmp_path / "trace.json").read_text()
 
 
 def test_running_out_of_memory_names_the_options_to_lower(sapg, monkeypatch):

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from sapg_torchrl.addons import Staggering
+from sapg_torchrl.collectors import BlockCollector
 from sapg_torchrl.envs import GymnasiumEnv
 from sapg_torchrl.envs.conformance import ConformanceError, check_adapter
 from sapg_torchrl.envs.workers import WorkerEnv, WorkerError
@@ -53,6 +55,23 @@ def test_a_rollout_is_the_same_as_in_this_process(factory):
     there.close()
     for key, expected in rollouts[0].items(True, True):
         assert torch.equal(rollouts[1][key], expected), key
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_staggering_reaches_the_workers_and_spares_episodes_that_have_just_ended(mode):
+    options = {"max_episode_steps": 4, "vector_kwargs": {"autoreset_mode": mode}}
+    env = in_workers(GymnasiumEnv, "Pendulum-v1", **options)(num_envs=6)
+    collector = BlockCollector(env, small_model(env, 1), frames_per_batch=12)
+    addon, dones = Staggering(collector, 6), []
+    for iteration in range(5):
+        addon.before_rollout(iteration)
+        dones.append(collector.rollout()["next", "done"].squeeze(-1))
+    env.close()
+    # Group 1 starts again after 2 steps, and group 2 after 4, when its episode has just ended.
+    period = 5 if mode == "NextStep" else 4
+    expected = [list(range(first, 10, period)) for first in (3, 5, 3)] * 2
+    assert [row.nonzero().flatten().tolist() for row in torch.cat(dones, 1)] == expected
+    assert collector.episodes.latest[:, 1].tolist() == [4] * 6
 
 
 def test_workers_step_at_the_same_time(tmp_path):

@@ -9,9 +9,10 @@ from torch import nn
 from torchrl.data import Bounded
 
 from sapg_torchrl.actions import ActionBounds
-from sapg_torchrl.addons import Curiosity, RewardNormalizer, RewardShaper
+from sapg_torchrl.addons import Curiosity, LinearDecay, RewardNormalizer, RewardShaper
 from sapg_torchrl.app.parsing import compose
 from sapg_torchrl.collectors import BlockCollector
+from sapg_torchrl.errors import UsageError
 from sapg_torchrl.objectives import BootstrapClip, SAPGLoss, dynamic_bootstrap_clip, terms
 from sapg_torchrl.specs import EnvSpecs
 from tests.support import TINY, Countdown, Walk, collect, drift_trainer, read_metrics, small_model
@@ -101,6 +102,12 @@ def test_the_log_keeps_the_envs_own_rewards_and_rates_follow_their_schedule(sapg
     assert [row["lr"] for row in rows] == [0.4] * 4
     coefficients = [-row["loss_entropy"] / row["entropy"] for row in rows]
     assert coefficients == pytest.approx([1, 0.75, 0.5, 0.25], abs=1e-4)
+
+
+def test_a_decay_needs_an_end():
+    endless = BlockCollector(Walk(2), small_model(Walk(2), 1), frames_per_batch=2)
+    with pytest.raises(UsageError, match="total_frames"):
+        LinearDecay(torch.ones(()), endless)
 
 
 def test_an_update_stops_at_the_first_minibatch_past_the_kl(monkeypatch):

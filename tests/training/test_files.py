@@ -5,6 +5,7 @@ import torch
 
 from sapg_torchrl.errors import UsageError
 from sapg_torchrl.training.checkpoints import load_checkpoint, save_checkpoint
+from sapg_torchrl.training.keeper import CheckpointKeeper
 from sapg_torchrl.training.run_folder import RunFolder
 
 
@@ -34,6 +35,21 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         save_checkpoint(path, {"iteration": lambda: 2})
     assert load_checkpoint(path)["iteration"] == 1
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_without_hard_links_the_best_is_copied_only_when_it_changes(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    folder = RunFolder(tmp_path)
+    folder.begin("", 0)
+    keeper, files = CheckpointKeeper(folder, keep=1), []
+    for iteration, score in enumerate([5.0, 3.0, 7.0], 1):
+        keeper.save({"iteration": iteration}, score)
+        files.append((load_checkpoint(folder.best)["iteration"], folder.best.stat().st_ino))
+    assert [iteration for iteration, _ in files] == [1, 1, 3]
+    assert files[0] == files[1]
 
 
 def test_one_flipped_bit_in_the_weights_is_noticed(tmp_path):

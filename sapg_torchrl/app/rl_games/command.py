@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from sapg_torchrl.app.parsing import config_dir, key_of
+from sapg_torchrl.app.parsing import asks_for_help, config_dir, key_of
 from sapg_torchrl.app.rl_games.conversion import convert
 from sapg_torchrl.app.rl_games.preset import listing, preset, printable
 from sapg_torchrl.app.rl_games.sections import Ledger
@@ -30,7 +30,7 @@ _OWN = ("out", "overwrite", "drop")
 
 def import_config(arguments: Sequence[str]) -> None:
     """Write the preset for a config, and print the command that trains with it."""
-    if "--help" in arguments or "-h" in arguments:
+    if asks_for_help(arguments):
         print(USAGE)
         return
     words = [word for word in arguments if re.match(r"[+~]*[\w.]+=", word)]

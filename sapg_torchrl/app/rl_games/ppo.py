@@ -9,7 +9,7 @@ from sapg_torchrl.app.rules import FINITE, FRACTION, POSITIVE
 from sapg_torchrl.errors import require
 
 NO_CLIP = float("inf")
-"""A gradient norm that is never reached. The option takes neither inf nor null."""
+"""The `algo.max_grad_norm` that clips nothing."""
 
 _MODELS = ("continuous_a2c_logstd", "discrete_a2c", "multi_discrete_a2c")
 

@@ -12,7 +12,8 @@ from sapg_torchrl.envs.agents.base import OPTIONS
 from sapg_torchrl.envs.agents.drawing import draw_with_opengl
 from sapg_torchrl.envs.agents.looped import LoopedEnv
 from sapg_torchrl.envs.agents.reading import as_action, find_mask
-from sapg_torchrl.errors import UsageError, import_extra, require
+from sapg_torchrl.envs.gymnasium import explaining_refusals
+from sapg_torchrl.errors import import_extra, require
 
 
 class MultiAgentGymnasiumEnv(LoopedEnv):
@@ -98,14 +99,7 @@ def _takes_mode(game: Any) -> bool:
 def _make(gymnasium: Any, game: str | Callable[..., Any], kwargs: dict[str, Any]) -> Any:
     if callable(game):
         return game(**kwargs)
-    try:
+    with explaining_refusals(game, kwargs):
         # Gymnasium's checker would warn of a list of rewards.
         env = gymnasium.make(game, **{"disable_env_checker": True, **kwargs})
-    except (gymnasium.error.Error, ImportError) as error:
-        raise UsageError(f"Gymnasium cannot make {game!r}: {error}") from error
-    except (AssertionError, KeyError, TypeError, ValueError) as error:
-        if not kwargs:
-            raise
-        cause = str(error).partition(" was raised from")[0]
-        raise UsageError(f"{game} refuses its options {kwargs}: {cause}") from error
     return env.env if type(env) is gymnasium.wrappers.OrderEnforcing else env

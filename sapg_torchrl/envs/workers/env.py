@@ -103,6 +103,10 @@ class WorkerEnv(SimulatorEnv):
     def _restart(self) -> Observation:
         return _joined(self._call_all("restart"))
 
+    def _restart_some(self, chosen: Tensor) -> Observation:
+        shares = chosen.cpu().split(self.sizes)
+        return _joined(self._call("restart_some", [(share.numpy(),) for share in shares]))
+
     def _advance(self, action: Tensor) -> SimulatorStep:
         shares = action.detach().cpu().split(self.sizes)
         steps = self._call("advance", [(share.numpy(),) for share in shares])

@@ -134,6 +134,13 @@ class Shard:
         self.current = self.env.reset()
         return self._observation(self.current)
 
+    def restart_some(self, chosen: np.ndarray) -> Arrays:
+        """Reset the envs that are flagged, and return the observations of all."""
+        if chosen.any():
+            request = self.current.clone().set("_reset", torch.tensor(chosen).unsqueeze(1))
+            self.current = self.env.reset(request)
+        return self._observation(self.current)
+
     def advance(self, action: np.ndarray) -> dict[str, Any]:
         """Step every env, and return the fields of a `SimulatorStep`."""
         self.current.set(self.env.action_key, torch.tensor(action))
