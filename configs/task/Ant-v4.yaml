@@ -1,13 +1,16 @@
 # @package _global_
 defaults:
-  - _control
+  - _locomotion
 
 task:
   id: Ant-v4
-num_envs: 64
-max_frames: 8e6
+max_frames: 3.5e6
 algo:
-  horizon: 64
+  lr: 7e-4
+  gamma: 0.98
+  lmbda: 0.9
+  stagger: 1000
 model:
-  mlp: [128, 64]
+  mlp: [128, 128]
+  # With more noise its moves cost more than it earns, and it learns to fall over.
   log_std: -1.2

@@ -1,16 +1,13 @@
 # @package _global_
 defaults:
-  - _control
+  - _locomotion
 
 task:
   id: BipedalWalker-v3
-num_envs: 64
-max_frames: 2.5e6
+num_envs: 128
+max_frames: 3.5e6
 algo:
-  horizon: 128
-  minibatches: 8
-  gamma: 0.995
-  lr: 1.5e-3
-  lr_schedule: linear
+  minibatches: 16
+  epochs: 5
   # The penalty for a fall would teach it to stand still.
   reward_min: -10

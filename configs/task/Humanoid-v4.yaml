@@ -1,13 +1,17 @@
 # @package _global_
 defaults:
-  - _control
+  - _locomotion
 
 task:
   id: Humanoid-v4
-num_envs: 64
-max_frames: 5e6
+max_frames: 2.5e6
 algo:
-  horizon: 64
+  epochs: 5
+  lr: 4e-4
+  gamma: 0.98
+  lmbda: 0.9
+  # The bonus for staying up is 5, which would drown the reward for speed.
+  reward_shift: -2.5
 model:
   mlp: [256, 128]
-  log_std: -0.7
+  log_std: -0.9

@@ -4,14 +4,18 @@ defaults:
 
 task:
   id: LunarLanderContinuous-v3
-# The run is too short to repay compilation.
-compile: false
-num_envs: 96
-max_frames: 1.8e6
+num_envs: 128
+max_frames: 3e6
 algo:
-  horizon: 96
+  horizon: 64
   minibatches: 8
-  gamma: 0.998
+  gamma: 0.995
   lmbda: 0.97
   lr: 2e-3
   lr_schedule: linear
+  # These keep it from settling for a hover.
+  reward_shift: -0.1
+  entropy_coeff: 0.012
+  entropy_decay: true
+model:
+  log_std: -0.5

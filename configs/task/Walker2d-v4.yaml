@@ -1,10 +1,7 @@
 # @package _global_
 defaults:
-  - _control
+  - _locomotion
 
 task:
   id: Walker2d-v4
-num_envs: 64
-max_frames: 1e6
-algo:
-  horizon: 64
+max_frames: 1.5e6
