@@ -4,9 +4,12 @@ defaults:
 
 task:
   id: Acrobot-v1
-# The run is too short to repay compilation.
-compile: false
-max_frames: 8e5
+max_frames: 2e6
 algo:
-  lr: 2e-3
+  epochs: 4
+  minibatches: 16
+  lr: 1e-3
   lr_schedule: linear
+  entropy_coeff: 0.01
+  entropy_decay: true
+  stagger: 500

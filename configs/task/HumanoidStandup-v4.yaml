@@ -4,3 +4,5 @@ defaults:
 
 task:
   id: HumanoidStandup-v4
+algo:
+  reward_shift: 0

@@ -1,6 +1,7 @@
 """From the command line to a typed config, with Hydra's errors put in the user's terms."""
 
 import contextlib
+import io
 import os
 import re
 import sys
@@ -60,7 +61,8 @@ def run_with_hydra(job: Callable[[TrainConfig, set[str]], None], arguments: Sequ
     arguments = sorted(arguments, key=lambda word: word not in ("-m", "--multirun"))
     argv, sys.argv = sys.argv, ["sapg", *map(_for_hydra, arguments)]
     try:
-        with _explained(TrainConfig):
+        tidy = _without_private_presets() if asks_for_help(arguments) else contextlib.nullcontext()
+        with _explained(TrainConfig), tidy:
             sweep, launcher = Sweep(sys.argv[1:]), os.getpid()
             entry()
     finally:
@@ -123,6 +125,17 @@ def _for_hydra(argument: str) -> str:
     if key in ("run_dir", "checkpoint", "finetune", "gif", "video", "out", "task.python"):
         return argument if plain else f"{key}='{value}'"
     return argument
+
+
+@contextlib.contextmanager
+def _without_private_presets() -> Iterator[None]:
+    """Keep the groups and presets whose names start with an underscore out of Hydra's help."""
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(printed):
+            yield
+    finally:
+        sys.stdout.write(re.sub(r"^_\w+: .*\n|, _\w+", "", printed.getvalue(), flags=re.MULTILINE))
 
 
 @contextlib.contextmanager

@@ -88,6 +88,12 @@ def test_an_unknown_command_is_refused(sapg):
     assert "Did you mean train?" in sapg.refused("trian")
 
 
+def test_what_a_task_sets_for_one_algo_comes_between_its_preset_and_the_command_line():
+    task = "task=InvertedDoublePendulum-v4"
+    commands = ([task], [task, "algo=sac"], [task, "algo=sac", "num_envs=7"])
+    assert [compose(command).num_envs for command in commands] == [192, 32, 7]
+
+
 @pytest.mark.parametrize("preset", sorted(p.stem for p in config_dir().glob("task/[!_]*.yaml")))
 def test_every_preset_suits_both_algorithms_and_yields_to_the_command_line(preset):
     for algo, blocks in (("sapg", 6), ("ppo", 1)):

@@ -1,0 +1,13 @@
+# @package _global_
+# PPO falls from about a tenth of the starts, which it seldom sees once episodes are long. A replay
+# buffer keeps them.
+compile: true
+num_envs: 32
+max_frames: 1.2e5
+algo:
+  horizon: 4
+  gamma: 0.98
+  reward_scale: 0.1
+  sac:
+    updates_per_step: 6
+    alpha: 0.1
