@@ -59,7 +59,7 @@ ENTRIES = (
     Entry("InvertedDoublePendulum-v4", "sac", 9318.5, first_seed=21),
     Entry("Swimmer-v4", "ppo", 131.3),
     Entry("HalfCheetah-v4", "ppo", 4157.9, beyond=7600),
-    Entry("Foraging-8x8-3p-2f-v3", "mappo", 0.25, sampled=True),
+    Entry("Foraging-8x8-3p-2f-v3", "mappo", 0.25, sampled=True, first_seed=21),
     Entry("BipedalWalker-v3", "ppo", 319, 1),
     Entry("Hopper-v4", "ppo", 3211, 1),
     Entry("Walker2d-v4", "ppo", 3530, 1, beyond=6300, first_seed=21),
