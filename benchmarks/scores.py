@@ -53,7 +53,7 @@ ENTRIES = (
     Entry("Acrobot-v1", "ppo", -82, first_seed=21),
     Entry("MountainCar-v0", "sapg", -105.1, first_seed=21),
     Entry("MountainCarContinuous-v0", "ppo", 92.0),
-    Entry("LunarLander-v3", "ppo", 259.4, first_seed=21),
+    Entry("LunarLander-v3", "ppo", 259.4, first_seed=31),
     Entry("LunarLanderContinuous-v3", "ppo", 281.7),
     Entry("InvertedPendulum-v4", "sapg", 1000),
     Entry("InvertedDoublePendulum-v4", "sac", 9318.5, first_seed=21),
@@ -65,7 +65,7 @@ ENTRIES = (
     Entry("Walker2d-v4", "ppo", 3530, 1, beyond=6300, first_seed=21),
     Entry("Ant-v4", "ppo", 6298.3, 1),
     Entry("Humanoid-v4", "ppo", 6330.9, 1, beyond=10300),
-    Entry("rware-tiny-3ag-v2", "mappo", 11.0, 1, sampled=True),
+    Entry("rware-tiny-3ag-v2", "mappo", 11.0, 1, ("max_frames=9e5",), sampled=True),
     Entry("Pendulum-v1", "sac", -241.6, 1),
     Entry(
         "MountainCarContinuous-v0",

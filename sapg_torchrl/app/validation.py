@@ -62,6 +62,7 @@ def check_against_env(config: TrainConfig, named: set[str], env: EnvBase, specs:
 
 def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
     algo, model, blocks = config.algo, config.model, config.num_blocks
+    isaac = config.task.simulator in ("isaacgym", "isaaclab")
     fewer = config.num_envs // blocks * blocks
     yield (
         algo.name in _ONE_BLOCK and blocks != 1,
@@ -78,7 +79,7 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
         "Set algo.max_weight=null or algo.form=paper.",
     )
     yield (
-        config.eval.every is not None and config.task.simulator in ("isaacgym", "isaaclab"),
+        config.eval.every is not None and isaac,
         f"Drop eval.every: it needs a second simulation, and {config.task.simulator} has one a "
         "process. Run sapg play on the checkpoints instead.",
     )
@@ -106,6 +107,8 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
         "algo.bootstrap_clip": algo.bootstrap_clip is not None,
         "algo.dynamic_bootstrap_clip": algo.dynamic_bootstrap_clip,
         "task=selfplay": config.task.simulator == "selfplay",
+        "algo.stagger": algo.stagger is not None,
+        "Isaac Gym or Isaac Lab": isaac,
         "task.frame_stack": config.task.frame_stack > 1,
     }
     for first, others, reason in _PAIRS:
@@ -124,6 +127,7 @@ _PAIRS = (
     ("algo=pbt", ("algo.entropy_decay",), "it mutates the entropy coefficient"),
     ("algo=sac", ("model.rnn",), "it replays single steps, so use task.frame_stack"),
     ("algo.symmetry", ("model.rnn",), "a recurrent state has no known mirror image"),
+    ("algo.stagger", ("Isaac Gym or Isaac Lab",), "their adapters cannot end an episode early"),
     ("algo.bootstrap_clip", ("algo.dynamic_bootstrap_clip",), "each sets the same range"),
     ("task=selfplay", ("task.frame_stack",), "opponents have no stack, so use model.rnn"),
 )

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sapg_torchrl.errors import UsageError, require
+from sapg_torchrl.run_format import flat_options
 
 # IsaacGymEnvs has these as subtasks. `task/env=` brings a subtask's episode length and forces
 # with it, which `task.env.subtask=` does not. Its "LSTM" names are the same envs.
@@ -69,7 +70,9 @@ def build_request(
             values is None or isinstance(values, Mapping),
             f"{section} must be a mapping, as in task.kwargs.{section}.NAME=VALUE, not {values!r}.",
         )
-        settings.update(_flatten(values or {}, f"task.{section}"))
+        settings |= flat_options(values or {}, f"task.{section}.")
+    for key, value in settings.items():
+        _check_plain(key, value)
     overridden = [word.partition("=")[0].lstrip("+~") for word in overrides]
     for key in (*settings, *overridden):
         if key in _SET_ELSEWHERE:
@@ -93,15 +96,8 @@ def build_request(
     }
 
 
-def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}.{name}")
-            continue
-        try:
-            json.dumps(value)
-        except TypeError as error:
-            raise UsageError(
-                f"{prefix}.{name} must be a plain number, string or list, not {value!r}."
-            ) from error
-        yield f"{prefix}.{name}", value
+def _check_plain(key: str, value: Any) -> None:
+    try:
+        json.dumps(value)
+    except TypeError as error:
+        raise UsageError(f"{key} must be a plain number, string or list, not {value!r}.") from error
