@@ -56,7 +56,8 @@ ENTRIES = (
     Entry("LunarLander-v3", "ppo", 259.4, first_seed=31),
     Entry("LunarLanderContinuous-v3", "ppo", 281.7),
     Entry("InvertedPendulum-v4", "sapg", 1000),
-    Entry("InvertedDoublePendulum-v4", "sac", 9318.5, first_seed=21),
+    Entry("InvertedDoublePendulum-v4", "ppo", 9318.5),
+    Entry("InvertedDoublePendulum-v4_sac", "sac", 9318.5, first_seed=21),
     Entry("Swimmer-v4", "ppo", 131.3),
     Entry("HalfCheetah-v4", "ppo", 4157.9, beyond=7600),
     Entry("Foraging-8x8-3p-2f-v3", "mappo", 0.25, sampled=True, first_seed=21),
@@ -66,7 +67,7 @@ ENTRIES = (
     Entry("Ant-v4", "ppo", 6298.3, 1),
     Entry("Humanoid-v4", "ppo", 6330.9, 1, beyond=10300),
     Entry("rware-tiny-3ag-v2", "mappo", 11.0, 1, ("max_frames=9e5",), sampled=True),
-    Entry("Pendulum-v1", "sac", -241.6, 1),
+    Entry("Pendulum-v1", "sac", -241.6, 1, ("num_envs=48", "max_frames=6e4", "compile=true")),
     Entry(
         "MountainCarContinuous-v0",
         "ppo",

@@ -6,8 +6,6 @@ defaults:
   - task: PlanarRegrasp
   # What makes an algo itself, where a task's preset would override it.
   - optional _after_task: ${algo}
-  # What one task needs for one algo alone.
-  - optional _task_with_algo: ${task}_${algo}
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
   - _self_

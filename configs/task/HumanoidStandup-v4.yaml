@@ -4,5 +4,6 @@ defaults:
 
 task:
   id: HumanoidStandup-v4
+max_frames: 5e6
 algo:
   reward_shift: 0

@@ -50,10 +50,12 @@ def run_with_hydra(job: Callable[[TrainConfig, set[str]], None], arguments: Sequ
         # to hand its error back to the process that launched it.
         remote = "SUBMITIT_EXECUTOR" in os.environ and os.getpid() != launcher
         with contextlib.nullcontext() if remote else exit_on_usage_error():
-            given, settings = typed(TrainConfig, config), HydraConfig.get()
+            settings = HydraConfig.get()
+            named = set(map(key_of, settings.overrides.task))
+            given = _as_meant(config, named)
             if settings.mode is RunMode.MULTIRUN:
                 given.run_dir = sweep.run_dir(given, settings)
-            job(given, set(map(key_of, settings.overrides.task)))
+            job(given, named)
 
     # Hydra reads sys.argv alone, and without this variable prints errors its own way.
     os.environ["HYDRA_FULL_ERROR"] = "1"
@@ -75,7 +77,8 @@ def compose(overrides: Sequence[str]) -> TrainConfig:
         _explained(TrainConfig),
         hydra.initialize_config_dir(str(config_dir()), version_base="1.3"),
     ):
-        return typed(TrainConfig, hydra.compose("config", list(map(_for_hydra, overrides))))
+        composed = hydra.compose("config", list(map(_for_hydra, overrides)))
+        return _as_meant(composed, set(map(key_of, overrides)))
 
 
 def typed(schema: type[Schema], values: Any, overrides: Sequence[str] = ()) -> Schema:
@@ -113,6 +116,14 @@ def shows_help(command: str, schema: type, arguments: Sequence[str]) -> bool:
         defaults = OmegaConf.to_yaml(OmegaConf.structured(schema))
         print(f"usage: sapg {command} checkpoint=PATH [key=value ...]\n\n{defaults}")
     return asked
+
+
+def _as_meant(composed: DictConfig, named: set[str]) -> TrainConfig:
+    """Return the typed config. The adaptive rate's options ask for it, whatever the preset has."""
+    config = typed(TrainConfig, composed)
+    if named & {"algo.target_kl", "algo.max_lr"} and "algo.lr_schedule" not in named:
+        config.algo.lr_schedule = "adaptive"
+    return config
 
 
 def _for_hydra(argument: str) -> str:

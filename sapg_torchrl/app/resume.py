@@ -133,7 +133,8 @@ def _finetuned(saved: TrainConfig, given: TrainConfig, named: set[str], path: Pa
     """Return the saved config, or a named task's preset, with the saved network in either case."""
     if "task" in named:
         model = dataclasses.replace(saved.model, log_std=given.model.log_std)
-        base = dataclasses.replace(given, model=model, num_blocks=saved.num_blocks)
+        task = dataclasses.replace(given.task, frame_stack=saved.task.frame_stack)
+        base = dataclasses.replace(given, task=task, model=model, num_blocks=saved.num_blocks)
     else:
         base = dataclasses.replace(saved, checkpoint=None, reset_std=False)
     named = named | {"finetune"}

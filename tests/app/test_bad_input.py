@@ -5,6 +5,7 @@ import pytest
 
 from sapg_torchrl.app.parsing import compose, config_dir
 from sapg_torchrl.app.validation import check_combinations
+from sapg_torchrl.errors import UsageError
 
 CUSTOM = "task=custom task.factory="
 
@@ -88,10 +89,13 @@ def test_an_unknown_command_is_refused(sapg):
     assert "Did you mean train?" in sapg.refused("trian")
 
 
-def test_what_a_task_sets_for_one_algo_comes_between_its_preset_and_the_command_line():
-    task = "task=InvertedDoublePendulum-v4"
-    commands = ([task], [task, "algo=sac"], [task, "algo=sac", "num_envs=7"])
-    assert [compose(command).num_envs for command in commands] == [192, 32, 7]
+def test_the_command_line_wins_over_a_presets_schedules():
+    task, named = "task=LunarLander-v3", {"algo.target_kl"}
+    assert compose([task]).algo.lr_schedule == "linear"
+    check_combinations(compose([task, "algo.target_kl=0.01"]), named)
+    check_combinations(compose([task, "algo=pbt"]), set())
+    with pytest.raises(UsageError, match="no effect"):
+        check_combinations(compose([task, "algo.target_kl=0.01", "algo.lr_schedule=linear"]), named)
 
 
 @pytest.mark.parametrize("preset", sorted(p.stem for p in config_dir().glob("task/[!_]*.yaml")))

@@ -34,6 +34,13 @@ def test_a_fresh_std_another_task_and_the_leader_alone(sapg):
     assert torch.equal(model["vectors"], latest("source")["model"]["vectors"][:1])
 
 
+def test_a_named_tasks_preset_leaves_the_frame_stack_as_it_was_trained(sapg):
+    sapg(*SOURCE, "task.frame_stack=2")
+    task = [word for word in TINY if not word.startswith("model.")]
+    sapg("train", *task, "finetune=source", "max_frames=1", "run_dir=tuned")
+    assert latest("tuned")["config"]["task"]["frame_stack"] == 2
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [

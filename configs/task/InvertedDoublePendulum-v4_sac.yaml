@@ -1,6 +1,10 @@
 # @package _global_
 # PPO falls from about a tenth of the starts, which it seldom sees once episodes are long. A replay
 # buffer keeps them.
+defaults:
+  - InvertedDoublePendulum-v4
+  - override /algo: sac
+
 compile: true
 num_envs: 32
 max_frames: 1.2e5

@@ -1,4 +1,0 @@
-# @package _global_
-compile: true
-num_envs: 48
-max_frames: 6e4
