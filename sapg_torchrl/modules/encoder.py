@@ -10,7 +10,7 @@ from torchrl.data import Composite, TensorSpec
 from sapg_torchrl import keys
 from sapg_torchrl.errors import require
 from sapg_torchrl.modules.fronts import Branches, Convolutions, FrontFactory
-from sapg_torchrl.modules.normalization import ImageScale, RunningNorm
+from sapg_torchrl.modules.normalization import ImageScale, PixelNorm, RunningNorm
 from sapg_torchrl.modules.probing import freeze_modes, make_repeatable
 from sapg_torchrl.ranks import ALONE, Ranks
 from sapg_torchrl.specs import is_index
@@ -24,7 +24,7 @@ def is_image(spec: TensorSpec) -> bool:
 class ObservationEncoder(nn.Module):
     """Normalises the entries of `spec`, and joins them or hands them to a front.
 
-    Class indices become one-hot vectors. Images are brought into [0, 1], and not standardised.
+    Class indices become one-hot vectors. Images are brought into [0, 1], or else standardised.
 
     Args:
         spec: The entries to read, for one env.
@@ -33,6 +33,7 @@ class ObservationEncoder(nn.Module):
         std_offset: As in `RunningNorm`.
         raw_clip: A bound on the numbers as the env gives them.
         scale_images: Fit an `ImageScale` to each image, if `normalize`. Otherwise divide by 255.
+        standardize_images: Fit a `PixelNorm` to each in place of that, if `normalize`.
         front: Builds a network from `fronts`. Images get `Convolutions` by default.
 
     Attributes:
@@ -49,6 +50,7 @@ class ObservationEncoder(nn.Module):
         std_offset: float | None = None,
         raw_clip: float | None = None,
         scale_images: bool = True,
+        standardize_images: bool = False,
         front: FrontFactory | None = None,
     ) -> None:
         super().__init__()
@@ -65,8 +67,13 @@ class ObservationEncoder(nn.Module):
         self._dtype = torch.get_default_dtype()
         self._image_keys = [key for key in entries if key not in self.vector_keys]
         self.image_scales = None
-        if scale_images and normalize and self._image_keys:
-            self.image_scales = nn.ModuleList(ImageScale() for _ in self._image_keys)
+        if normalize and self._image_keys:
+            if standardize_images:
+                self.image_scales = nn.ModuleList(
+                    PixelNorm(entries[key].shape, clip, std_offset) for key in self._image_keys
+                )
+            elif scale_images:
+                self.image_scales = nn.ModuleList(ImageScale() for _ in self._image_keys)
 
         self._shapes = {
             key: torch.Size([x.shape.numel() * int(x.n)] if is_index(x) else x.shape or [1])
@@ -128,18 +135,23 @@ class ObservationEncoder(nn.Module):
         """Take provisional statistics from the first observations."""
         if self.norm is not None:
             self.norm.guess(self.features(tensordict), valid, ranks)
-        self._update_image_scales(tensordict, ranks)
+        self._update_image_scales(tensordict, valid, ranks)
 
     def update_statistics(self, batch: TensorDictBase, valid: Tensor, ranks: Ranks = ALONE) -> None:
         """Move the normaliser towards the `valid` rows."""
         if self.norm is not None:
             self.norm.update(self.features(batch), valid, ranks)
-        self._update_image_scales(batch, ranks)
+        self._update_image_scales(batch, valid, ranks)
 
-    def _update_image_scales(self, batch: TensorDictBase, ranks: Ranks) -> None:
+    def _update_image_scales(
+        self, batch: TensorDictBase, valid: Tensor | None, ranks: Ranks
+    ) -> None:
         if self.image_scales is not None:
             for key, scale in zip(self._image_keys, self.image_scales, strict=True):
-                cast(ImageScale, scale).update(batch[key], ranks)
+                if isinstance(scale, PixelNorm):
+                    scale.update(batch[key], valid, ranks)
+                else:
+                    cast(ImageScale, scale).update(batch[key], ranks)
 
     def _standardized(self, tensordict: TensorDictBase) -> Tensor:
         features = self.features(tensordict)

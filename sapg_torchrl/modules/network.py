@@ -47,6 +47,7 @@ class Network(NetworkConfig):
             std_offset=self.observation_std_offset,
             raw_clip=self.raw_observation_clip,
             scale_images=self.scale_images,
+            standardize_images=self.standardize_images,
             front=self._front(spec),
         )
         trunk = Trunk(encoder, self, vector_size=vector_size, state_key=state_key)

@@ -24,6 +24,8 @@ _LASTING_ROWS = 16
 _ENOUGH_ROWS = 32
 # Sums of squares up to this stay within float32.
 _LARGEST = 1e15
+# The statistics take about this many of a batch's images, all of which might not fit as floats.
+_IMAGES_SAMPLED = 256
 
 
 class RunningNorm(nn.Module):
@@ -210,3 +212,33 @@ class ImageScale(nn.Module):
     def update(self, images: Tensor, ranks: Ranks = ALONE) -> None:
         """Widen the range to hold `images`, those of all `ranks`."""
         self.largest.copy_(self.largest.maximum(ranks.max_(images.max().float())))
+
+
+class PixelNorm(nn.Module):
+    """Standardises each pixel of uint8 images, which removes a background that stands still.
+
+    Args:
+        shape: That of one env's image.
+        clip: As in `RunningNorm`, whose numbers are the pixels over 255.
+        std_offset: As in `RunningNorm`.
+    """
+
+    def __init__(
+        self, shape: torch.Size, clip: float | None = None, std_offset: float | None = None
+    ) -> None:
+        super().__init__()
+        self.norm = RunningNorm(shape.numel(), clip, std_offset)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.norm(self._rows(images) / 255).reshape(images.shape)
+
+    def update(self, images: Tensor, valid: Tensor | None, ranks: Ranks = ALONE) -> None:
+        """Merge in evenly spaced ones of the `valid` (by default all) images, of all `ranks`."""
+        rows = self._rows(images)
+        counted = rows.new_ones(len(rows), dtype=torch.bool) if valid is None else valid.flatten()
+        # An odd stride does not keep meeting the same step of a rollout.
+        stride = (len(rows) // _IMAGES_SAMPLED) | 1
+        self.norm.update(rows[::stride] / 255, counted[::stride], ranks)
+
+    def _rows(self, images: Tensor) -> Tensor:
+        return images.reshape(-1, len(self.norm.shift))

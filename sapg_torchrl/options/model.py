@@ -93,6 +93,11 @@ class NetworkConfig:
         "Divide uint8 images by their largest number so far, while that is under 128. If false, "
         "always by 255.",
     )
+    standardize_images: bool = option(
+        False,
+        "Standardise each of their pixels instead, as other numbers are. It suits a fixed camera, "
+        "whose background it removes.",
+    )
 
 
 @dataclass

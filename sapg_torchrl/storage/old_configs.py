@@ -107,6 +107,7 @@ FORMER_VALUES: dict[str, Any] = {
     "task.worker_timeout": 300.0,
     "algo.popart": True,
     "model.scale_images": False,
+    "model.standardize_images": False,
     "model.observation_std_offset": None,
     "algo.loss": None,
     "algo.addons": [],

@@ -105,6 +105,19 @@ def test_every_kind_of_input_and_output(tmp_path, action, observation, options):
     torch.testing.assert_close(got, policy(inputs)[0])
 
 
+def test_standardized_pixels_are_part_of_the_export(tmp_path):
+    screen = Composite(observation=Bounded(0, 255, (2, 6, 6), dtype=torch.uint8))
+    policy = untrained(Bounded(-9, 9, (2,)), screen, standardize_images=True)
+    pixels = screen.rand((64,))
+    before = policy(dict(pixels))[0]
+    policy.model.guess_statistics(pixels.clone().set(("secret", "state"), torch.randn(64, 1)))
+    export_onnx(policy, tmp_path / "a.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    got = torch.tensor(session.run(None, {"observation": pixels["observation"].numpy()})[0])
+    torch.testing.assert_close(got, policy(dict(pixels))[0], atol=1e-4, rtol=0)
+    assert not torch.allclose(got, before, atol=0.01)
+
+
 def test_an_export_that_disagrees_leaves_the_old_file_alone(tmp_path, monkeypatch):
     forward = FlatPolicy.forward
     monkeypatch.setattr(FlatPolicy, "forward", lambda self, x: (forward(self, x)[0] + 3e-5,))

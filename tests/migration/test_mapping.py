@@ -147,6 +147,14 @@ def test_convolutions_initializers_and_the_std(tmp_path):
     assert list(result.ledger.refused) == ["params.network.cnn.convs.0.dilation"]
 
 
+@pytest.mark.parametrize("normalize", [True, False])
+def test_normalize_input_covers_the_pixels_of_a_cnn(tmp_path, normalize):
+    layer = {"filters": 7, "kernel_size": 5, "strides": 2}
+    changes = under("network.cnn", convs=[layer]) | under("config", normalize_input=normalize)
+    model = converted(tmp_path, changes).values["model"]
+    assert picked(model, "normalize_observation standardize_images") == [normalize, normalize]
+
+
 def test_the_fork_s_leader_and_followers(tmp_path):
     result = converted(tmp_path, FORK)
     algo = result.values["algo"]

@@ -86,6 +86,37 @@ def test_small_codes_fill_the_range_as_pixels_do(largest, scale_images, divisor)
     assert model.trunk.encoder(grids).unique().item() == pytest.approx(3 / divisor)
 
 
+def with_standardized_pixels():
+    spec = Composite(observation=Bounded(0, 255, (1, 1, 3), dtype=torch.uint8))
+    return ActorCritic(EnvSpecs(spec, Unbounded((1,))), module=Identity, standardize_images=True)
+
+
+def screens(pixels):
+    observation = torch.as_tensor(pixels, dtype=torch.uint8).unflatten(-1, (1, 1, 3))
+    rows = observation.shape[:-3]
+    return TensorDict(observation=observation, value_target=torch.zeros(*rows, 1), batch_size=rows)
+
+
+def test_standardized_pixels_lose_their_background():
+    model = with_standardized_pixels()
+    seen = screens([[87, 0, 51], [87, 255, 153], [0, 0, 0]])
+    model.update_statistics(seen, torch.tensor([True, True, False]))
+    # The means are 87, 127.5 and 102, and the stds 0, 127.5 and 51.
+    features = model.trunk.encoder(screens([[87, 255, 0], [236, 0, 102]]))
+    torch.testing.assert_close(
+        features, torch.tensor([[0.0, 1, -2], [5, -1, 0]]), atol=1e-3, rtol=0
+    )
+
+
+def test_the_pixels_of_a_large_rollout_are_sampled_from_all_its_steps():
+    model = with_standardized_pixels()
+    steps = torch.arange(32).view(1, 32, 1).expand(256, 32, 3)
+    model.update_statistics(screens(steps))
+    norm = model.trunk.encoder.image_scales[0].norm
+    assert 200 < norm.count < 300
+    assert (255 * norm.mean).tolist() == pytest.approx([15.5] * 3, abs=0.5)
+
+
 @pytest.mark.parametrize(("critic_clip", "dropped"), [(7.0, 0), (None, 2)])
 def test_infinity_is_clipped_if_every_network_that_reads_it_clips(critic_clip, dropped):
     env = Scripted(20, "cpu", 0, field="observation", value="-inf", at=2)

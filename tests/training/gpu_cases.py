@@ -131,6 +131,11 @@ CASES = {
         "task.observation_keys=[observation,image]",
         "model.cnn=[[2,3,1]]",
     ],
+    "standardized_image": [
+        "task.kwargs.extra=image",
+        "task.observation_keys=[image]",
+        "model.standardize_images=true",
+    ],
     "two_rewards": ["task.kwargs.rewards=2", "algo.popart=true", "algo.entropy_decay=true"],
     "stacked_and_staggered": ["task.frame_stack=2", "algo.stagger=8", "algo.reward_shift=1"],
     "random_ages": ["algo.random_ages=true", "model.activation=mish"],

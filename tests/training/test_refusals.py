@@ -34,6 +34,7 @@ DISCRETE = ("task.factory=tests.support.Drift", "task.kwargs.discrete=true")
         ([*DISCRETE, "algo.bounds_coeff=0.1"], "the action is discrete"),
         (["model.log_std=4"], "model.log_std must be from -10 to 3"),
         (["model.scale_images=false"], "there are no uint8 images"),
+        (["model.standardize_images=true"], "there are no uint8 images"),
         (["algo.entropy_decay=true"], "there is no entropy bonus"),
         (["num_envs=2000", "num_blocks=2000"], "up to the limit of 1024"),
         ([f"num_envs={10**12}"], "takes at least"),

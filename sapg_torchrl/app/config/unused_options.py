@@ -47,8 +47,10 @@ def unused_in_model(model: ModelConfig) -> Iterator[Unused]:
     if model.module is None:
         yield Unused("model.module is unset", ("model.module_kwargs*",))
     if not model.normalize_observation:
-        of_normalizer = ("model.observation_*", "model.scale_images")
+        of_normalizer = ("model.observation_*", "model.*_images")
         yield Unused("model.normalize_observation=false", of_normalizer)
+    if model.standardize_images:
+        yield Unused("model.standardize_images=true", ("model.scale_images",))
     if model.value_bins is not None:
         yield Unused("model.value_bins is set", ("model.normalize_value",))
 
@@ -62,9 +64,10 @@ def unused_on_env(model: ModelConfig, specs: EnvSpecs) -> Iterator[Unused]:
     if not any(map(is_continuous, specs.action_parts.values())):
         yield Unused("the action is discrete", _FOR_CONTINUOUS_ACTIONS)
     if not any(images):
-        yield Unused("there are no uint8 images", ("model.scale_images",))
+        yield Unused("there are no uint8 images", ("model.*_images",))
     if all(images):
-        of_numbers = ("model.*observation_clip", "model.observation_std_offset")
-        yield Unused("all observations are images", of_numbers)
+        yield Unused("all observations are images", ("model.raw_observation_clip",))
+        if not model.standardize_images:
+            yield Unused("all observations are images", ("model.observation_*",))
     if not (any(images) or model.cnn):
         yield Unused("there is no CNN", ("model.cnn_*",))

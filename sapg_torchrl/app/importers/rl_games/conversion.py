@@ -10,6 +10,7 @@ from sapg_torchrl.app.importers.conversion import Conversion, given_options, lac
 from sapg_torchrl.app.importers.rl_games import env_keys
 from sapg_torchrl.app.importers.rl_games.amp_keys import with_motion_priors
 from sapg_torchrl.app.importers.rl_games.config_files import Document, load
+from sapg_torchrl.app.importers.rl_games.network_keys import normalizer
 from sapg_torchrl.app.importers.rl_games.older_keys import modernize
 from sapg_torchrl.app.importers.rl_games.ppo_keys import on_policy
 from sapg_torchrl.app.importers.rl_games.run_keys import reward_options, run_options
@@ -53,7 +54,7 @@ def convert(
     else:
         values = on_policy(params, num_envs, continuous=name == "a2c_continuous")
     values["algo"] |= reward_options(config.section("reward_shaper"))
-    values["model"]["normalize_observation"] = config.flag("normalize_input")
+    values["model"] |= normalizer(config, values["model"])
     values = {
         "task": _task(root, params, document, chosen, values["model"]),
         "num_envs": num_envs or 1,

@@ -105,7 +105,15 @@ def critic(central: Section) -> dict[str, Any]:
     central.section("model").only("name", ["central_value"], "only central_value has a counterpart")
     central.only("freeze_critic", [False], "the critic always learns")
     central.skip(UNREAD, "kl_threshold", "schedule_type", "use_smooth_clamp")
-    return trunk(network) | {"normalize_observation": central.flag("normalize_input")}
+    options = trunk(network)
+    return options | normalizer(central, options)
+
+
+def normalizer(config: Section, layers: dict[str, Any]) -> dict[str, bool]:
+    """Return the options for `normalize_input`, which in rl_games covers each pixel too."""
+    normalize = config.flag("normalize_input")
+    of_images = {"standardize_images": normalize} if layers["cnn"] else {}
+    return {"normalize_observation": normalize} | of_images
 
 
 def _initializer(section: Section) -> dict[str, Any]:
