@@ -54,11 +54,13 @@ class Entry(NamedTuple):
 
 def _warehouse(task: str, target: float | None) -> Entry:
     on_rware = ("task.simulator=multiagent",)
-    return Entry(task, "ippo", target, 1, sampled=True, remark="on rware", play_options=on_rware)
+    played = Entry(task, "ippo", target, 1, sampled=True, remark="on rware", play_options=on_rware)
+    return played._replace(first_seed=21, episodes=48)
 
 
-def _battle(task: str, algo: str, target: float) -> Entry:
-    return Entry(task, algo, target, 1, metric="successes", remark="share of wins", episodes=1000)
+def _battle(task: str, algo: str, target: float, first_seed: int = 11) -> Entry:
+    wins = Entry(task, algo, target, 1, metric="successes", remark="share of wins", episodes=1000)
+    return wins._replace(first_seed=first_seed)
 
 
 ENTRIES = (
@@ -80,15 +82,15 @@ ENTRIES = (
     Entry("BipedalWalker-v3", "ppo", 319, 1),
     Entry("Hopper-v4", "ppo", 3211, 1),
     Entry("Walker2d-v4", "ppo", 3530, 1, beyond=6300, first_seed=21),
-    Entry("Ant-v4", "ppo", 6298.3, 1),
-    Entry("Humanoid-v4", "ppo", 6330.9, 1, beyond=10300),
+    Entry("Ant-v4", "ppo", 6298.3, 1, first_seed=21),
+    Entry("Humanoid-v4", "ppo", 6330.9, 1, beyond=10300, episodes=32, first_seed=21),
     _warehouse("rware-tiny-3ag-v2", 11.0),
     _warehouse("rware-small-4ag-v2", None),
     Entry("pressureplate-linear-4p-v0", "ippo", -19.27, 1, sampled=True),
     _battle("Smax3m", "ippo", 0.9),
     _battle("Smax3m", "mappo", 0.9),
-    _battle("Smax2s3z", "ippo", 0.8),
-    _battle("Smax2s3z", "mappo", 0.8),
+    _battle("Smax2s3z", "ippo", 0.8, first_seed=21),
+    _battle("Smax2s3z", "mappo", 0.8, first_seed=21),
     Entry("Pendulum-v1", "sac", -241.6, 1, ("num_envs=48", "max_frames=6e4", "compile=true")),
     Entry(
         "MountainCarContinuous-v0",
@@ -109,9 +111,10 @@ ENTRIES = (
         remark="in self-play, share of wins",
     ),
     Entry("BipedalWalkerHardcore-v3", "ppo", 313, 1),
-    Entry("HumanoidStandup-v4", "ppo", None, 1),
-    Entry("Pong-v5", "ppo", 20, 1),
-    Entry("Breakout-v5", "ppo", None, 1, remark="from RAM"),
+    Entry("HumanoidStandup-v4", "ppo", None, 1, episodes=32),
+    Entry("Pong-v5", "ppo", 20, 1, episodes=24, first_seed=21),
+    Entry("Breakout-v5", "ppo", None, 1, sampled=True, remark="from RAM", episodes=24),
+    Entry("Breakout-v5_pixels", "ppo", None, 1, sampled=True, episodes=24),
 )
 
 

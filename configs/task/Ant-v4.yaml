@@ -4,8 +4,9 @@ defaults:
 
 task:
   id: Ant-v4
-max_frames: 3.5e6
+max_frames: 5e6
 algo:
+  epochs: 5
   lr: 7e-4
   gamma: 0.98
   lmbda: 0.9

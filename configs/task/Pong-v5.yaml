@@ -1,28 +1,20 @@
 # @package _global_
-# From pixels: EnvPool stacks four grey frames.
+# From pixels.
 defaults:
-  - envpool
+  - _atari
 
 task:
   id: Pong-v5
-num_envs: 48
-max_frames: 5e6
+max_frames: 1.3e6
+stop_score: 19.5
 algo:
-  horizon: 32
-  epochs: 3
-  minibatches: 4
-  lr: 4e-4
-  lr_schedule: linear
-  entropy_coeff: 0.01
-  critic_coeff: 0.5
-  clip_value: null
-  reward_min: -1
-  reward_max: 1
-  # Games end by themselves, and final screens would cost one more pass of the CNN.
-  bootstrap_timeouts: false
+  lr: 1e-3
+  # With less of these two, it soon stops trying new strokes, and stays near 12.
+  min_lr: 3e-4
+  entropy_coeff: 0.025
+  entropy_decay: true
 model:
-  mlp: [512]
-  activation: relu
-  initializer: orthogonal
-  initializer_gain: 1.41
-  separate_critic: false
+  # Without the background, a CNN with a tenth of the usual one's arithmetic finds the ball.
+  standardize_images: true
+  cnn: [[16, 4, 4], [16, 4, 2]]
+  mlp: [256]

@@ -4,4 +4,6 @@ defaults:
 
 task:
   id: 2s3z
-max_frames: 3e6
+max_frames: 4.5e5
+algo:
+  entropy_coeff: 0.03

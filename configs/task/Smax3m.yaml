@@ -4,4 +4,4 @@ defaults:
 
 task:
   id: 3m
-max_frames: 2e6
+max_frames: 2.8e6

@@ -3,6 +3,8 @@
 defaults:
   - _control
 
+# The runs are too short to repay compilation.
+compile: false
 num_envs: 64
 algo:
   horizon: 32

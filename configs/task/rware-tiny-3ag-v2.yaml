@@ -4,4 +4,4 @@ defaults:
 
 task:
   id: rware:rware-tiny-3ag-v2
-max_frames: 5e6
+max_frames: 6e6

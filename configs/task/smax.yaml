@@ -11,6 +11,8 @@ algo:
   horizon: 16
   epochs: 2
   minibatches: 8
-  lr: 2e-3
+  lr: 3e-3
   lmbda: 0.9
+  # With 0.02 the team stops improving on 3m at 70% wins.
+  entropy_coeff: 0.06
   entropy_decay: true

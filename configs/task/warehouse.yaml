@@ -8,12 +8,12 @@ algo:
   horizon: 32
   epochs: 2
   minibatches: 8
-  lr: 1e-3
+  lr: 2e-3
   lr_schedule: linear
   # Early rollouts have no delivery, and standardising their advantages would blow up mere noise.
   normalize_advantage: false
   reward_scale: 10
-  entropy_coeff: 0.01
+  entropy_coeff: 0.025
   entropy_decay: true
   stagger: 500
 model:
