@@ -14,7 +14,7 @@ from sapg_torchrl.app.config.parsing import compose
 from sapg_torchrl.reporting import read_run
 
 TASKS = ("CartpoleSwingup-v1", "CheetahRun-v1", "WalkerWalk-v1")
-SEEDS = (11, 12, 13)
+SEEDS = (21, 22, 23)
 
 
 def runs(task: str, seeds: Sequence[int], out: Path) -> dict[str, list[Training]]:

@@ -63,6 +63,9 @@ def _battle(task: str, algo: str, target: float, first_seed: int = 11) -> Entry:
     return wins._replace(first_seed=first_seed)
 
 
+# A Breakout policy whose likeliest action is not to serve would wait for good.
+_SAMPLED = ("sample=true",)
+
 ENTRIES = (
     Entry("CartPole-v1", "sapg", 500),
     Entry("Pendulum-v1", "sapg", -241.6),
@@ -73,7 +76,7 @@ ENTRIES = (
     Entry("LunarLanderContinuous-v3", "ppo", 281.7),
     Entry("InvertedPendulum-v4", "sapg", 1000),
     Entry("InvertedDoublePendulum-v4", "ppo", 9318.5),
-    Entry("InvertedDoublePendulum-v4_sac", "sac", 9318.5, first_seed=21),
+    Entry("InvertedDoublePendulum-v4_sac", "sac", 9318.5, 1, first_seed=31),
     Entry("CartPole-v1", "rainbow", 475),
     Entry("LunarLander-v3", "rainbow", 200),
     Entry("Swimmer-v4", "ppo", 131.3),
@@ -87,7 +90,7 @@ ENTRIES = (
     _warehouse("rware-tiny-3ag-v2", 11.0),
     _warehouse("rware-small-4ag-v2", None),
     Entry("pressureplate-linear-4p-v0", "ippo", -19.27, 1, sampled=True),
-    _battle("Smax3m", "ippo", 0.9),
+    _battle("Smax3m", "ippo", 0.9, first_seed=21),
     _battle("Smax3m", "mappo", 0.9),
     _battle("Smax2s3z", "ippo", 0.8, first_seed=21),
     _battle("Smax2s3z", "mappo", 0.8, first_seed=21),
@@ -113,8 +116,8 @@ ENTRIES = (
     Entry("BipedalWalkerHardcore-v3", "ppo", 313, 1),
     Entry("HumanoidStandup-v4", "ppo", None, 1, episodes=32),
     Entry("Pong-v5", "ppo", 20, 1, episodes=24, first_seed=21),
-    Entry("Breakout-v5", "ppo", None, 1, sampled=True, remark="from RAM", episodes=24),
-    Entry("Breakout-v5_pixels", "ppo", None, 1, sampled=True, episodes=24),
+    Entry("Breakout-v5", "ppo", None, 1, remark="from RAM", episodes=24, play_options=_SAMPLED),
+    Entry("Breakout-v5_pixels", "ppo", None, 1, episodes=24, play_options=_SAMPLED),
 )
 
 

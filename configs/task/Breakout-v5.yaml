@@ -9,6 +9,6 @@ task:
     ram: true
     # A policy that never serves the ball would otherwise play for 27,000 steps.
     max_episode_steps: 3000
-max_frames: 4e5
+max_frames: 3.5e5
 model:
   mlp: [256, 128]

@@ -4,6 +4,8 @@ defaults:
 
 task:
   id: HumanoidStandup-v4
-max_frames: 5e5
+# The run is too short to repay compilation.
+compile: false
+max_frames: 2.5e5
 algo:
   reward_shift: 0

@@ -15,3 +15,6 @@ algo:
   sac:
     updates_per_step: 6
     alpha: 0.1
+model:
+  # The statistics would be those of a balanced pole, by which a hard start is off the scale.
+  normalize_observation: false

@@ -6,17 +6,16 @@ task:
     # Each agent has a plate of its own, which it is not shown.
     agent_ids: one_hot
 num_envs: 24
-max_frames: 5e5
+max_frames: 4e5
 algo:
   horizon: 32
-  epochs: 4
+  epochs: 6
   minibatches: 4
   lr: 2e-3
   lr_schedule: linear
-  gamma: 0.97
-  lmbda: 0.9
+  gamma: 0.95
+  lmbda: 0.8
   entropy_coeff: 0.02
-  entropy_decay: true
   stagger: 500
 model:
   mlp: [64, 64]

@@ -4,4 +4,4 @@ defaults:
 
 task:
   id: rware:rware-small-4ag-v2
-max_frames: 1e7
+max_frames: 5e6
