@@ -63,8 +63,13 @@ def _battle(task: str, algo: str, target: float, first_seed: int = 11) -> Entry:
     return wins._replace(first_seed=first_seed)
 
 
-# A Breakout policy whose likeliest action is not to serve would wait for good.
-_SAMPLED = ("sample=true",)
+def _breakout(task: str, source: str) -> Entry:
+    # A policy whose likeliest action is not to serve would wait for good.
+    sampled = ("sample=true",)
+    return Entry(
+        task, "ppo", None, 1, remark=f"{source}, sampled", episodes=24, play_options=sampled
+    )
+
 
 ENTRIES = (
     Entry("CartPole-v1", "sapg", 500),
@@ -116,8 +121,8 @@ ENTRIES = (
     Entry("BipedalWalkerHardcore-v3", "ppo", 313, 1),
     Entry("HumanoidStandup-v4", "ppo", None, 1, episodes=32),
     Entry("Pong-v5", "ppo", 20, 1, episodes=24, first_seed=21),
-    Entry("Breakout-v5", "ppo", None, 1, remark="from RAM", episodes=24, play_options=_SAMPLED),
-    Entry("Breakout-v5_pixels", "ppo", None, 1, episodes=24, play_options=_SAMPLED),
+    _breakout("Breakout-v5", "from RAM"),
+    _breakout("Breakout-v5_pixels", "from pixels"),
 )
 
 

@@ -9,7 +9,7 @@ max_frames: 1.3e6
 stop_score: 19.5
 algo:
   lr: 1e-3
-  # With less of these two, it soon stops trying new strokes, and stays near 12.
+  # With less of these two its updates fade early, and its training return stays near 12.
   min_lr: 3e-4
   entropy_coeff: 0.025
   entropy_decay: true

@@ -15,6 +15,7 @@ algo:
   lr_schedule: linear
   gamma: 0.95
   lmbda: 0.8
+  # It does not decay, since agents that are certain of their moves can block each other for good.
   entropy_coeff: 0.02
   stagger: 500
 model:
