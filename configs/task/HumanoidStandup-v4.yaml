@@ -4,8 +4,6 @@ defaults:
 
 task:
   id: HumanoidStandup-v4
-# The run is too short to repay compilation.
-compile: false
-max_frames: 2.5e5
+max_frames: 5e6
 algo:
   reward_shift: 0

@@ -7,10 +7,9 @@ defaults:
 
 compile: true
 num_envs: 32
-max_frames: 1.2e5
+max_frames: 1.5e5
 algo:
   horizon: 4
-  gamma: 0.98
   reward_scale: 0.1
   sac:
     updates_per_step: 6
