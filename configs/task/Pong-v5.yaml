@@ -14,7 +14,8 @@ algo:
   entropy_coeff: 0.025
   entropy_decay: true
 model:
-  # Without the background, a CNN with a tenth of the usual one's arithmetic finds the ball.
+  # This removes the background.
   standardize_images: true
+  # An eighth of the arithmetic of the default CNN with 512 units.
   cnn: [[16, 4, 4], [16, 4, 2]]
   mlp: [256]

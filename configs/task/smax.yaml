@@ -13,6 +13,6 @@ algo:
   minibatches: 8
   lr: 3e-3
   lmbda: 0.9
-  # With 0.02 the team stops improving on 3m at 70% wins.
+  # With 0.02, wins on 3m level off near 70%.
   entropy_coeff: 0.06
   entropy_decay: true
