@@ -4,7 +4,7 @@ defaults:
 
 task:
   id: Humanoid-v4
-max_frames: 2.5e6
+max_frames: 1.8e6
 algo:
   epochs: 5
   lr: 4e-4
