@@ -54,13 +54,30 @@ class Entry(NamedTuple):
 
 def _warehouse(task: str, target: float | None) -> Entry:
     on_rware = ("task.simulator=multiagent",)
-    played = Entry(task, "ippo", target, 1, sampled=True, remark="on rware", play_options=on_rware)
-    return played._replace(first_seed=21, episodes=48)
+    return Entry(
+        task,
+        "ippo",
+        target,
+        1,
+        sampled=True,
+        remark="on rware",
+        play_options=on_rware,
+        first_seed=21,
+        episodes=48,
+    )
 
 
 def _battle(task: str, algo: str, target: float, first_seed: int = 11) -> Entry:
-    wins = Entry(task, algo, target, 1, metric="successes", remark="share of wins", episodes=1000)
-    return wins._replace(first_seed=first_seed)
+    return Entry(
+        task,
+        algo,
+        target,
+        1,
+        metric="successes",
+        remark="share of wins",
+        episodes=1000,
+        first_seed=first_seed,
+    )
 
 
 def _breakout(task: str, source: str) -> Entry:

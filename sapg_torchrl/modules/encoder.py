@@ -148,10 +148,7 @@ class ObservationEncoder(nn.Module):
     ) -> None:
         if self.image_scales is not None:
             for key, scale in zip(self._image_keys, self.image_scales, strict=True):
-                if isinstance(scale, PixelNorm):
-                    scale.update(batch[key], valid, ranks)
-                else:
-                    cast(ImageScale, scale).update(batch[key], ranks)
+                cast(ImageScale | PixelNorm, scale).update(batch[key], valid, ranks)
 
     def _standardized(self, tensordict: TensorDictBase) -> Tensor:
         features = self.features(tensordict)

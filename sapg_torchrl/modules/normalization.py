@@ -209,8 +209,8 @@ class ImageScale(nn.Module):
         codes = (self.largest > 0) & (self.largest < 128)
         return images / torch.where(codes, self.largest, 255.0)
 
-    def update(self, images: Tensor, ranks: Ranks = ALONE) -> None:
-        """Widen the range to hold `images`, those of all `ranks`."""
+    def update(self, images: Tensor, valid: Tensor | None, ranks: Ranks = ALONE) -> None:
+        """Widen the range to hold all `images`, `valid` or not, of all `ranks`."""
         self.largest.copy_(self.largest.maximum(ranks.max_(images.max().float())))
 
 
