@@ -4,6 +4,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import time
 import traceback
@@ -37,6 +38,8 @@ def run_all(trainings: Iterable[Training], jobs: int, *, share_processes: bool =
     runs_each = None if share_processes else 1
     with ProcessPoolExecutor(jobs, context, max_tasks_per_child=runs_each) as pool:
         futures = {pool.submit(_run, x, x.made_by): folder for folder, x in waiting.items()}
+        # Killed outright, this process would leave its runs training.
+        on_kill = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             for done, future in enumerate(as_completed(futures), 1):
                 print(f"{done}/{len(futures)} {futures[future]}: {future.result()}", flush=True)
@@ -45,6 +48,8 @@ def run_all(trainings: Iterable[Training], jobs: int, *, share_processes: bool =
             for worker in multiprocessing.active_children():
                 worker.terminate()
             raise SystemExit("Interrupted. The same command goes on from here.") from None
+        finally:
+            signal.signal(signal.SIGTERM, on_kill)
     if failed := [str(folder) for folder, x in waiting.items() if x.result is None]:
         raise SystemExit(f"{len(failed)} of {len(waiting)} runs failed: {', '.join(failed)}")
 

@@ -2,7 +2,12 @@
 
 import dataclasses
 import json
+import multiprocessing
+import os
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -68,6 +73,23 @@ def test_a_failure_fails_after_the_rest_and_is_continued_only_by_the_same_code(
         assert ((tmp_path / "bad/starts").read_text(), runs[1].result["starts"]) == (starts, 1)
     monkeypatch.setattr(training, "code_digest", lambda: "other")
     assert runs[0].is_outdated
+
+
+def test_killing_the_queue_stops_its_runs(tmp_path, monkeypatch):
+    stopped = threading.Event()
+    worker = SimpleNamespace(terminate=stopped.set)
+    monkeypatch.setattr(multiprocessing, "active_children", lambda: [worker])
+
+    def kill_the_queue(futures):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return futures
+
+    monkeypatch.setattr(run_queue, "as_completed", kill_the_queue)
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit, match="goes on from here"):
+        run_all([run_in(tmp_path / "run")], 1)
+    assert stopped.is_set()
+    assert signal.getsignal(signal.SIGTERM) is before
 
 
 def test_the_score_table_leaves_out_what_other_code_made(tmp_path):
