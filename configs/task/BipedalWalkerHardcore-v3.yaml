@@ -4,8 +4,15 @@ defaults:
 
 task:
   id: BipedalWalkerHardcore-v3
-max_frames: 5e7
+max_frames: 4.5e7
 algo:
-  lr: 5e-4
+  horizon: 128
+  epochs: 4
+  lr: 6e-4
+  entropy_coeff: 0.002
+  # With a dearer fall, it would sooner wait before an obstacle than try it.
+  reward_min: -1
 model:
   mlp: [256, 128]
+  separate_critic: true
+  log_std: -0.5

@@ -4,6 +4,6 @@ defaults:
 
 task:
   id: HumanoidStandup-v4
-max_frames: 5e6
+max_frames: 6e5
 algo:
   reward_shift: 0
