@@ -10,7 +10,7 @@ algo:
   epochs: 4
   lr: 6e-4
   entropy_coeff: 0.002
-  # With a dearer fall, it would sooner wait before an obstacle than try it.
+  # A fall is cheap, so that trying an obstacle pays better than waiting before it.
   reward_min: -1
 model:
   mlp: [256, 128]
